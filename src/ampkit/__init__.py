@@ -1,0 +1,28 @@
+"""Approximate message passing: recover a signal from its measurements, and predict the error."""
+
+from ampkit import channels, operators, priors, theory
+from ampkit.metrics import overlap, relative_error
+from ampkit.recovery import recover, spectral
+from ampkit.results import History, Iterate, Result, SpectralResult
+from ampkit.solvers.status import ConvergenceWarning, Status
+from ampkit.theory import state_evolution
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "History",
+    "Iterate",
+    "Result",
+    "SpectralResult",
+    "Status",
+    "channels",
+    "operators",
+    "overlap",
+    "priors",
+    "recover",
+    "relative_error",
+    "spectral",
+    "state_evolution",
+    "theory",
+]

@@ -1,0 +1,3 @@
+from ampkit.cli import app
+
+app(prog_name="ampkit")

@@ -1,0 +1,85 @@
+"""The interface of a channel."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import elementwise as ew
+from ampkit.compute.random import normal
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array, Seed
+from ampkit.model import Model
+
+
+@dataclass(frozen=True)
+class Channel(Model, ABC):
+    """y is a reading of u = z + N(0, var).
+
+    The noise only adds to the variance of the belief N(p, v) about z, so a subclass describes
+    the reading of u ~ N(p, total) and never sees the two apart.
+    """
+
+    var: float = 0.0
+
+    learnable = ("var",)
+    # Whether y ignores the sign or phase of z, so that a solver needs a spectral start.
+    is_symmetric: ClassVar[bool] = False
+    # Scaling z by c scales y by c ** degree.
+    degree: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        self._set(var=checks.real("var", self.var, "[0, inf)"))
+
+    @abstractmethod
+    def read(self, u: Array, rng: np.random.Generator) -> Array:
+        """Draw y given u."""
+
+    @abstractmethod
+    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
+        """The residual (E[u|y] - p)/total and the curvature (1 - Var[u|y]/total)/total."""
+
+    @abstractmethod
+    def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
+        """Quadrature nodes (y, p) and weights for p ~ N(0, known) and u = p + N(0, total).
+
+        The rule may use any symmetry that leaves the curvature and |residual| unchanged.
+        """
+
+    def power(self, y: Array) -> Array | None:
+        """An estimate of |u|^2 from each y, or None if y says nothing of the scale."""
+        return None
+
+    def resolution(self, count: Array, unknowns: int) -> Array:
+        """The least variance of z, over its power, that `count` readings can respond to."""
+        return 0.0
+
+    def check(self, y: Array, is_complex: bool) -> None:
+        """Raise ValueError if the channel cannot produce y from a real or complex z."""
+        if ew.is_complex(y) and not is_complex:
+            raise ValueError(
+                "y is complex, but A and the prior are both real: use a prior with complex=True"
+            )
+
+    def sample(self, z: Array, rng: Seed = None) -> Array:
+        """Draw measurements of z, in its precision."""
+        z, generator = checks.floating(checks.array("z", z)), np.random.default_rng(rng)
+        noise = self.var**0.5 * normal(generator, z.shape, z.dtype) if self.var else 0
+        return self.read(z + noise, generator)
+
+    def moments(self, y: Array, p: Array, v: Array) -> tuple[Array, Array]:
+        """The posterior mean and variance of z given y and the belief z ~ N(p, v)."""
+        residual, curvature = self.score(y, p, v + self.var)
+        return p + v * residual, v * ew.maximum(1 - v * curvature, 0.0)
+
+    def scaled(self, factor: Array) -> Self:
+        """The channel that reads factor * z as factor ** degree * y, for a positive factor."""
+        return evolve(self, var=self.var * factor * factor)
+
+    def reject(self, y: Array, impossible: Array, expected: str) -> None:
+        """Raise ValueError for the first y that is `impossible`."""
+        if np.any(impossible):
+            found = y[impossible].flat[0]
+            raise ValueError(f"y must be {expected} under {type(self).__name__}, found {found:g}")

@@ -1,0 +1,31 @@
+"""Additive Gaussian noise."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ampkit.channels.base import Channel
+from ampkit.compute import elementwise as ew
+from ampkit.compute import quadrature
+from ampkit.compute.types import Array
+
+
+@dataclass(frozen=True)
+class Gaussian(Channel):
+    """y = z + N(0, var)."""
+
+    def read(self, u: Array, rng: np.random.Generator) -> Array:
+        return u
+
+    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
+        precision = 1 / total
+        return (y - p) * precision, precision
+
+    def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
+        size, weights = quadrature.gaussian_size(total, 1e-3 * math.sqrt(total), is_complex)
+        y = size + 0j if is_complex else size
+        return y, np.zeros_like(y), weights
+
+    def power(self, y: Array) -> Array:
+        return ew.abs2(y)

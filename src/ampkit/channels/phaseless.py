@@ -1,0 +1,88 @@
+"""Measurements that lose the sign or phase."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ampkit.channels.base import Channel
+from ampkit.compute import elementwise as ew
+from ampkit.compute import quadrature
+from ampkit.compute.special import bessel_gap
+from ampkit.compute.types import Array
+
+
+@dataclass(frozen=True)
+class Magnitude(Channel):
+    """y = |z + N(0, var)|."""
+
+    is_symmetric = True
+
+    def read(self, u: Array, rng: np.random.Generator) -> Array:
+        return np.abs(u)
+
+    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
+        precision = 1 / total
+        weight = y * precision
+        if ew.is_complex(p):
+            alignment = 2 * weight * ew.sqrt(ew.abs2(p))
+            gap = bessel_gap(alignment)
+            scale = 1 / (alignment + gap)
+            mean = p * (2 * weight * y * scale)
+            doubt = gap * scale * (2 - gap * scale)  # 1 - (I1/I0)^2
+        else:
+            odds = ew.decay(2 * abs(weight * p))
+            scale = 1 / (1 + odds)
+            mean = ew.where(p < 0, -y, y) * (1 - odds) * scale
+            doubt = 4 * odds * scale * scale  # 1 - tanh^2
+        return (mean - p) * precision, (1 - weight * y * doubt) * precision
+
+    def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
+        from scipy.special import i0e
+
+        part = total / 2 if is_complex else total
+        width = math.sqrt(part)
+        p, outer = quadrature.gaussian_size(known, width / 4, is_complex)
+        p = p[:, None]
+        # With p = 0 this is the law of y, on which a spectral method's T may be rough.
+        steps = np.linspace(0, 1, 21) if known > 0 else np.linspace(0, 1, 2001) ** 2
+        low = np.maximum(-p, -quadrature.REACH * width)
+        edges = low + (quadrature.REACH * width - low) * steps
+        # Small magnitudes switch from one sign to the other within part/p of zero.
+        near = low + (edges[:, 1:2] - low) * np.array([1 / 16, 1 / 4])
+        offset, inner = quadrature.panels(np.concatenate([low, near, edges[:, 1:]], axis=1))
+        y = p + offset
+        if is_complex:
+            density = y / part * np.exp(-offset * offset / total) * i0e(y * p / part)
+        else:
+            density = quadrature.normal_density(offset, total) * (1 + np.exp(-2 * y * p / total))
+        p = np.broadcast_to(p + 0j if is_complex else p, y.shape)
+        return y.ravel(), p.ravel(), (outer[:, None] * inner * density).ravel()
+
+    def power(self, y: Array) -> Array:
+        return y * y
+
+    def check(self, y: Array, is_complex: bool) -> None:
+        if ew.is_complex(y):
+            raise ValueError(f"y must be real under {type(self).__name__}, found dtype {y.dtype}")
+        self.reject(y, y < 0, "non-negative")
+
+
+@dataclass(frozen=True)
+class Intensity(Magnitude):
+    """y = |z + N(0, var)|^2."""
+
+    degree = 2
+
+    def read(self, u: Array, rng: np.random.Generator) -> Array:
+        return ew.abs2(u)
+
+    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
+        return super().score(ew.sqrt(y), p, total)
+
+    def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
+        y, p, weights = super().outcomes(known, total, is_complex)
+        return y * y, p, weights
+
+    def power(self, y: Array) -> Array:
+        return y

@@ -1,0 +1,90 @@
+"""Argument checks whose messages name the argument, what was found and what was expected."""
+
+import cmath
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ampkit.compute.types import Array, Number, Shape
+
+
+def number(name: str, value: Any) -> Number:
+    """A finite real or complex number, as a Python float or complex."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, numbers.Complex):
+        raise TypeError(f"{name} must be a number, found {type(value).__name__}")
+    if not cmath.isfinite(value):
+        raise ValueError(f"{name} must be finite, found {value}")
+    return float(value) if isinstance(value, numbers.Real) else complex(value)
+
+
+def real(name: str, value: Any, interval: str = "(-inf, inf)") -> float:
+    """A real number in an interval written as in mathematics, such as "(0, 1]"."""
+    found = number(name, value)
+    if isinstance(found, complex):
+        raise TypeError(f"{name} must be real, found {found}")
+    low, high = map(float, interval[1:-1].split(","))
+    above = found > low if interval[0] == "(" else found >= low
+    below = found < high if interval[-1] == ")" else found <= high
+    if not (above and below):
+        raise ValueError(f"{name} must be in {interval}, found {found:g}")
+    return found
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, found {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, found {value}")
+    return int(value)
+
+
+def shape(name: str, value: Any) -> Shape:
+    sizes = (value,) if np.ndim(value) == 0 else value
+    return tuple(count(f"each size in {name}", size) for size in sizes)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, found {value!r}")
+    return value
+
+
+def instance(name: str, value: Any, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        found = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+        raise TypeError(f"{name} must be an object such as {example}, found {found}")
+
+
+def array(name: str, value: Any) -> Array:
+    """A non-empty numeric array, not copied if it already is one."""
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries: fill them, and for y pass mask= as well")
+    try:
+        result = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if result.dtype.kind not in "biufc":
+        found = f"{type(value).__name__} of dtype {result.dtype}"
+        raise TypeError(f"{name} must be an array of numbers, found {found}")
+    if result.size == 0:
+        raise ValueError(f"{name} must not be empty, found shape {result.shape}")
+    return result
+
+
+def floating(values: Array) -> Array:
+    """`values` in one of the four types that BLAS knows: single stays single, integers do not."""
+    single = values.dtype.char in "efF"
+    kinds = "FD" if values.dtype.kind == "c" else "fd"
+    return values.astype(kinds[0] if single else kinds[1], copy=False)
+
+
+def finite(name: str, values: Array) -> Array:
+    good = np.isfinite(values)
+    if not good.all():
+        index = tuple(map(int, np.unravel_index(np.argmin(good), values.shape)))
+        raise ValueError(f"{name} must be finite, found {values[index]} at index {index}")
+    return values

@@ -1,0 +1,13 @@
+"""The `ampkit` command."""
+
+import typer
+
+from ampkit.cli.demo import demo
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
+
+
+@app.callback()
+def main() -> None:
+    """Approximate message passing: recover a signal, and predict the error."""

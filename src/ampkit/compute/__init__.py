@@ -1,0 +1,1 @@
+"""Array plumbing: elementwise formulas, their compilation, and threads. Knows nothing of AMP."""

@@ -1,0 +1,94 @@
+"""The operations that formulas are written in.
+
+A formula uses only these and arithmetic, and never branches on an array's values. It then runs
+unchanged on NumPy arrays and on the symbols from which `fusion` builds a compiled kernel. Python
+numbers stay Python numbers, so that they never widen a float32 array.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ampkit.compute.types import Array
+
+_NUMBERS = (float, int, complex, bool)
+_NUMPY = (np.ndarray, np.generic)
+
+
+def _operation(name: str, on_numbers: Callable[..., Any]) -> Callable[..., Array]:
+    on_numpy = getattr(np, name)
+
+    def apply(*values: Array) -> Array:
+        function = on_numbers
+        for value in values:
+            if isinstance(value, _NUMPY):
+                function = on_numpy
+            elif type(value) not in _NUMBERS:
+                return getattr(value.__array_namespace__(), name)(*values)
+        return function(*values)
+
+    return apply
+
+
+exp = _operation("exp", math.exp)
+log = _operation("log", math.log)
+sqrt = _operation("sqrt", math.sqrt)
+maximum = _operation("maximum", max)
+minimum = _operation("minimum", min)
+where = _operation("where", lambda condition, yes, no: yes if condition else no)
+
+
+def is_complex(x: Array) -> bool:
+    return isinstance(x, complex) or (type(x) not in _NUMBERS and x.dtype.kind == "c")
+
+
+def is_single(x: Array) -> bool:
+    """Whether x is float32 or complex64."""
+    return type(x) not in _NUMBERS and x.dtype.char in "fF"
+
+
+def epsilon(x: Array) -> float:
+    """The spacing of floating-point numbers near 1, in the precision of x."""
+    return 2.0**-23 if is_single(x) else 2.0**-52
+
+
+def half_dimension(x: Array) -> float:
+    """Half the number of real parts in an entry: N(0, v) is exp(-half_dimension |x|^2 / v)."""
+    return 1.0 if is_complex(x) else 0.5
+
+
+def inner(a: Array, b: Array) -> Array:
+    """Re(conj(a) b)."""
+    if is_complex(a) and is_complex(b):
+        return a.real * b.real + a.imag * b.imag
+    return a.real * b.real
+
+
+def abs2(x: Array) -> Array:
+    return inner(x, x)
+
+
+def decay(x: Array) -> Array:
+    """exp(-x), held far enough above zero that its products are neither 0 nor subnormal."""
+    return exp(maximum(-x, -60.0 if is_single(x) else -400.0))
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """Horner's rule, highest power first."""
+    total: Array = coefficients[0]
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
+
+
+def average(x: Array) -> Array:
+    """The mean over each problem of a (batch, rows, columns) array, keeping the axes.
+
+    In a fused formula this must be the last thing done to a value.
+    """
+    if type(x) is np.ndarray:
+        count = x.shape[1] * x.shape[2]
+        return x if count == 1 else np.add.reduce(x, (1, 2), keepdims=True) * (1 / count)
+    return x if type(x) in _NUMBERS else x.average()

@@ -1,0 +1,128 @@
+"""Run an elementwise formula over large arrays as one compiled, threaded loop."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ampkit.compute import jit, threads
+from ampkit.compute.elementwise import is_complex
+from ampkit.compute.symbols import Average, Symbol, Trace
+from ampkit.compute.types import Array
+
+# A formula maps (batch, rows, columns) arrays, and anything else, to a tuple of results.
+Formula = Callable[..., tuple[Array, ...]]
+
+# Below this many entries NumPy is done before Numba would have started.
+MIN_ENTRIES = 2**17
+_MAX_LINES = 2000  # longer formulas take longer to compile than to run
+
+_LOOP = """
+@inline
+def apply(first_row, last_row, first_column, last_column, scalars, sums, {names}):
+    for problem in range(len(scalars)):
+        {scalars}
+        for row in range(first_row, last_row):
+            {rows}
+            for column in range(uint64(first_column), uint64(last_column)):
+                {body}
+            {totals}
+"""
+
+_ENTRY = """
+def kernel(first_row, last_row, first_column, last_column, scalars, sums, {names}):
+    apply(first_row, last_row, first_column, last_column, scalars, sums, {names})
+"""
+
+
+def _symbolic(trace: Trace, arg: Any) -> Any:
+    if type(arg) is tuple:
+        return tuple([_symbolic(trace, item) for item in arg])
+    full = type(arg) is np.ndarray and arg.shape[1:] == trace.grid[1:]
+    return trace.load(arg) if full else arg
+
+
+class Loop:
+    """A traced formula: the source of its loop, the loop's arguments, and its results.
+
+    The first argument sets the shape and the precision. Raises TypeError if the formula cannot
+    be traced, as when it calls NumPy directly.
+    """
+
+    def __init__(self, formula: Formula, *args: Any) -> None:
+        grid = args[0].shape
+        trace = self._trace = Trace(grid, np.finfo(args[0].dtype).dtype)
+        self._results = formula(*_symbolic(trace, args))
+        self._sum_count = 0
+        self.outputs: list[Array] = []
+        stores = [line for result in self._results for line in self._store(result)]
+        if len(trace.lines) > _MAX_LINES:
+            raise TypeError("the formula is too long to compile")
+
+        scalars = np.empty((grid[0], len(trace.scalars)), trace.dtype)
+        for index, value in enumerate(trace.scalars):
+            scalars[:, index] = value.ravel() if type(value) is np.ndarray else value
+        self._scalars = scalars
+        inputs, outputs = range(len(trace.arrays)), range(len(self.outputs))
+        self.names = ", ".join([f"in{k}" for k in inputs] + [f"out{k}" for k in outputs])
+        sums = range(self._sum_count)
+        self.source = _LOOP.format(
+            names=self.names,
+            scalars="; ".join(
+                f"scalar{k} = scalars[problem, {k}]" for k in range(len(trace.scalars))
+            ),
+            rows="; ".join(
+                [f"row{k} = broadcast_row(in{k}, problem, row)" for k in inputs]
+                + [f"sum{k} = 0.0" for k in sums]
+            ),
+            body="\n                ".join(trace.lines + stores),
+            totals="; ".join(f"sums[problem, {k}] += sum{k}" for k in sums),
+        )
+
+    def _store(self, result: Array) -> list[str]:
+        value = result.value if isinstance(result, Average) else result
+        if not isinstance(value, Symbol):
+            return []
+        symbol: Array = value
+        parts = (symbol.real, symbol.imag) if is_complex(symbol) else (symbol,)
+        names = [self._trace.name_of(part) for part in parts]
+        if isinstance(result, Average):
+            first, self._sum_count = self._sum_count, self._sum_count + len(names)
+            return [f"sum{k} = add(sum{k}, {name})" for k, name in enumerate(names, first)]
+        self.outputs.append(np.empty(self._trace.grid, symbol.dtype))
+        entry = f"complex({', '.join(names)})" if is_complex(symbol) else names[0]
+        return [f"out{len(self.outputs) - 1}[problem, row, column] = {entry}"]
+
+    def run(self, entry: str, jobs: list[tuple[Any, ...]]) -> tuple[Array, ...]:
+        """Call the function `kernel` defined by `entry` once per job, each in its own thread."""
+        batch, rows, columns = self._trace.grid
+        sums = np.zeros((len(jobs), batch, self._sum_count + 16))  # a cache line apart
+        arrays = (*self._trace.arrays, *self.outputs)
+        calls = [(*job, self._scalars, part, *arrays) for job, part in zip(jobs, sums, strict=True)]
+        jit.run(self.source + entry.format(names=self.names), calls)
+        averages = (sum(sums) / (rows * columns)).astype(self._trace.dtype)
+        means, outputs = iter(averages.T[:, :, None, None]), iter(self.outputs)
+
+        def concrete(result: Array) -> Array:
+            if isinstance(result, Average):
+                return next(means) + 1j * next(means) if is_complex(result.value) else next(means)
+            return next(outputs) if isinstance(result, Symbol) else result
+
+        return tuple(map(concrete, self._results))
+
+
+def fuse(formula: Formula, *args: Any) -> tuple[Array, ...]:
+    """formula(*args), compiled when the first argument is large enough to repay it."""
+    if args[0].size < MIN_ENTRIES:
+        return formula(*args)
+    try:
+        loop = Loop(formula, *args)
+    except TypeError:
+        return formula(*args)
+    _, rows, columns = args[0].shape
+    workers = threads.count()
+    if rows >= 8 * workers or rows > columns:
+        jobs = [(*part, 0, columns) for part in threads.split(rows, workers)]
+    else:
+        jobs = [(0, rows, *part) for part in threads.split(columns, workers)]
+    return loop.run(_ENTRY, jobs)

@@ -1,0 +1,170 @@
+"""Scalar functions and inner loops that generated kernels call. Importing this starts Numba."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.extending import intrinsic, overload
+
+from ampkit.compute.types import Array
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# No flag assumes that values are finite: NaN must reach the solver's checks.
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_INNER = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+sqrt = math.sqrt
+uint64 = np.uint64
+
+
+def inline(function: F) -> F:
+    return numba.njit(function, **_INNER)  # type: ignore[no-any-return]
+
+
+def _summing(function: F) -> F:
+    """Sums vectorise only if they may be reordered, which would spoil other formulas."""
+    options = {**_INNER, "fastmath": {"contract", "reassoc", "nsz"}}
+    return numba.njit(function, **options)  # type: ignore[no-any-return]
+
+
+def _select(context: Any, condition: Any, yes: Any, no: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(*args)
+
+    return yes(numba.boolean, yes, yes), generate
+
+
+select = intrinsic(_select)  # an `if` would cost a basic block, and seconds of compilation
+
+
+@_summing
+def add(total: float, value: float) -> float:
+    return total + value
+
+
+@inline
+def broadcast_row(array: Array, problem: int, row: int) -> Array:
+    return array[min(problem, array.shape[0] - 1), min(row, array.shape[1] - 1)]
+
+
+def _layout(x: Any) -> tuple[Any, Any, int, int]:
+    """The float type of a Numba scalar, the integer of its width, its mantissa bits and bias."""
+    return (np.float32, np.int32, 23, 127) if x.bitwidth == 32 else (np.float64, np.int64, 52, 1023)
+
+
+def exp(x: float) -> float:
+    """Unlike the C library's, this exp vectorises. It saturates where that would overflow."""
+    return math.exp(x)
+
+
+def log(x: float) -> float:
+    """A vectorising logarithm of positive normal numbers."""
+    return math.log(x)
+
+
+def _exp(x: Any) -> Any:
+    real, integer, bits, bias = _layout(x)
+    series = tuple(real(1 / math.factorial(k)) for k in range(7 if bits == 23 else 13, -1, -1))
+    limit = real((bias - 1) * math.log(2))
+    ln2_high, ln2_low = real(0.693359375), real(-2.1219444005469057e-4)
+
+    def implementation(x):  # type: ignore[no-untyped-def]
+        x = select(x < -limit, -limit, select(x > limit, limit, x))
+        power = np.rint(x * real(1.4426950408889634))
+        rest = x - power * ln2_high - power * ln2_low
+        total = real(0)
+        for coefficient in series:
+            total = total * rest + coefficient
+        return total * integer((np.int32(power) + bias) << bits).view(real)
+
+    return implementation
+
+
+def _log(x: Any) -> Any:
+    real, integer, bits, _ = _layout(x)
+    series = tuple(real(2 / k) for k in range(9 if bits == 23 else 21, 0, -2))
+    pivot = real(math.sqrt(0.5)).view(integer)
+
+    def implementation(x):  # type: ignore[no-untyped-def]
+        raw = real(x).view(integer)
+        power = integer(integer(raw - pivot) >> bits)
+        mantissa = integer(raw - (power << bits)).view(real)
+        ratio = (mantissa - real(1)) / (mantissa + real(1))
+        total = real(0)
+        for coefficient in series:
+            total = total * (ratio * ratio) + coefficient
+        return total * ratio + real(power) * real(0.6931471805599453) + (x - x)
+
+    return implementation
+
+
+overload(exp, jit_options=_INNER, strict=False)(_exp)
+overload(log, jit_options=_INNER, strict=False)(_log)
+
+
+@inline
+def four_rows(entries: Array, stride: int, width: int, first: int, end: int) -> Array:
+    """Rows first, ..., first + 3 of a flat matrix, repeating row end - 1 past the end."""
+    last = end - 1
+    return (
+        entries[first * stride :][:width],
+        entries[min(first + 1, last) * stride :][:width],
+        entries[min(first + 2, last) * stride :][:width],
+        entries[min(first + 3, last) * stride :][:width],
+    )
+
+
+@_summing
+def multiply_rows(rows: Array, x: Array, z: Array) -> None:
+    """z[k, m] = rows[k] . x[m], for a tuple x of one or two real vectors."""
+    a0, a1, a2, a3 = rows
+    first, second = x[0], x[-1]
+    u0 = u1 = u2 = u3 = w0 = w1 = w2 = w3 = z.dtype.type(0)
+    for j in range(uint64(len(first))):
+        u0 += a0[j] * first[j]
+        u1 += a1[j] * first[j]
+        u2 += a2[j] * first[j]
+        u3 += a3[j] * first[j]
+        if len(x) == 2:
+            w0 += a0[j] * second[j]
+            w1 += a1[j] * second[j]
+            w2 += a2[j] * second[j]
+            w3 += a3[j] * second[j]
+    firsts, seconds = (u0, u1, u2, u3), (w0, w1, w2, w3)
+    for k in range(len(z)):
+        z[k, -1] = seconds[k]
+        z[k, 0] = firsts[k]
+
+
+@inline
+def _padded(s: Array, column: int) -> Array:
+    zero = s.dtype.type(0)
+    second = s[1, column] if len(s) > 1 else zero
+    third = s[2, column] if len(s) > 2 else zero
+    return s[0, column], second, third, s[3, column] if len(s) > 3 else zero
+
+
+@inline
+def return_rows(rows: Array, s: Array, back: Array) -> None:
+    """back[m] += sum over k of rows[k] * s[k, m], while the rows are still in cache."""
+    a0, a1, a2, a3 = rows
+    first, second = back[0], back[-1]
+    (s0, s1, s2, s3), (t0, t1, t2, t3) = _padded(s, 0), _padded(s, -1)
+    for j in range(uint64(len(first))):
+        b0, b1, b2, b3 = a0[j], a1[j], a2[j], a3[j]
+        first[j] += b0 * s0 + b1 * s1 + b2 * s2 + b3 * s3
+        if len(back) == 2:
+            second[j] += b0 * t0 + b1 * t1 + b2 * t2 + b3 * t3
+
+
+@_summing
+def add_squares(row: Array, columns: Array) -> Array:
+    """Add a row's squares into `columns`, and return their sum."""
+    total = columns.dtype.type(0)
+    for j in range(uint64(len(row))):
+        columns[j] += row[j] * row[j]
+        total += row[j] * row[j]
+    return total

@@ -1,0 +1,77 @@
+"""The top eigenvector of a Hermitian operator, only as accurately as it is needed.
+
+ARPACK has no Hermitian driver for complex matrices, cannot stop relative to the spectral gap, and
+wakes BLAS threads that then starve the operator's own.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ampkit.compute import elementwise as ew
+from ampkit.compute.fusion import fuse
+from ampkit.compute.types import Array
+
+_BASIS_BYTES = 2**28
+_MIN_STEPS = 6  # before this, the second Ritz value says little of the gap
+
+
+def _overlap(a: Array, b: Array) -> tuple[Array]:
+    return (ew.average(ew.inner(a, b)),)
+
+
+def _combine(first: Array, rest: tuple[Array, ...], weights: list[float]) -> tuple[Array, Array]:
+    total = first * weights[0]
+    for vector, weight in zip(rest, weights[1:], strict=True):
+        total = total + vector * weight
+    return total, ew.average(ew.abs2(total))
+
+
+def _linear_combination(vectors: list[Array], weights: list[float]) -> tuple[Array, float]:
+    """The sum and its root mean square, three terms at a time so that one kernel serves all."""
+    total, weight = vectors[0], weights[0]
+    for start in range(1, max(2, len(vectors)), 2):
+        pair = (*vectors[start : start + 2], total, total)[:2]
+        factors = [weight, *weights[start : start + 2], 0.0, 0.0][:3]
+        (total, power), weight = fuse(_combine, total, pair, factors), 1.0
+    return total, power.item() ** 0.5
+
+
+def top_eigenpair(
+    product: Callable[[Array], Array], start: Array, angle: float, max_steps: int
+) -> tuple[float, Array]:
+    """The algebraically largest eigenvalue and its vector, of unit mean square.
+
+    Stops when the residual over the gap, which bounds the sine of the error, is below `angle`.
+    Vectors have shape (1, rows, columns). Restarts when the basis would outgrow its budget.
+    """
+    capacity = min(max(12, _BASIS_BYTES // start.nbytes), start.size)
+    vector, size = _linear_combination([start], [1.0])
+    steps, runner_up = 0, -np.inf
+    while True:
+        basis, sizes = [vector], [size]  # basis vectors are kept unnormalised
+        tridiagonal = np.zeros((min(capacity, max_steps) + 1,) * 2)
+        for k in range(capacity):
+            image = product(basis[k])
+            alpha = tridiagonal[k, k] = fuse(_overlap, basis[k], image)[0].item() / sizes[k] ** 2
+            following, beta = _linear_combination(
+                [image, basis[k], basis[k - 1]],
+                [1 / sizes[k], -alpha / sizes[k], -sizes[k] / sizes[k - 1] if k else 0.0],
+            )
+            values, vectors = np.linalg.eigh(tridiagonal[: k + 1, : k + 1])
+            runner_up = max(runner_up, values[-2]) if k else runner_up
+            steps += 1
+            accurate = steps >= _MIN_STEPS and (
+                beta * abs(vectors[-1, -1]) < angle * (values[-1] - runner_up)
+            )
+            exhausted = not beta > 100 * ew.epsilon(start) * np.abs(values).max()
+            done = accurate or exhausted or steps >= max_steps
+            if done:
+                break
+            tridiagonal[k + 1, k] = beta
+            basis.append(following)
+            sizes.append(beta)
+        weights = (vectors[:, -1] / sizes[: k + 1]).tolist()
+        vector, size = _linear_combination(basis[: k + 1], weights)
+        if done:
+            return float(values[-1]), vector * (1 / size)

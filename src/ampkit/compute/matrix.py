@@ -1,0 +1,140 @@
+"""Passes over a dense matrix that read it once and never copy it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ampkit.compute import jit, threads
+from ampkit.compute.elementwise import is_complex
+from ampkit.compute.fusion import Formula, Loop
+from ampkit.compute.types import Array
+
+# Smaller matrices stay in cache between two BLAS products, and would not repay Numba's start.
+MIN_ENTRIES = 2**22
+_CHUNK_ENTRIES = 2**16
+
+_SWEEP = """
+def kernel(entries, stride, start, end, x, z, s, back, scalars, sums, {names}):
+    for row in range(start, end, 4):
+        rows, stop = four_rows(entries, stride, len(x[0]), row, end), min(row + 4, end)
+        multiply_rows(rows, x, z[row:stop])
+        apply(0, 1, row, stop, scalars, sums, {names})
+        return_rows(rows, s[row:stop], back)
+"""
+
+_SURVEY = """
+def kernel(entries, stride, start, end, probe, z, norms, columns, back):
+    for row in range(start, end, 4):
+        rows, stop = four_rows(entries, stride, len(probe), row, end), min(row + 4, end)
+        multiply_rows(rows, (probe,), z[row:stop])
+        return_rows(rows, z[row:stop], (back,))
+        for k in range(row, stop):
+            norms[k] = add_squares(rows[k - row], columns)
+"""
+
+
+def has_contiguous_rows(matrix: Array) -> bool:
+    row_step, entry_step = matrix.strides
+    whole = row_step > 0 and row_step % matrix.itemsize == 0
+    return bool(whole and entry_step == matrix.itemsize and matrix.flags.aligned)
+
+
+def _real_parts(array: Array) -> Array:
+    """A view in which the last axis alternates real and imaginary parts."""
+    return array.view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
+def _flat(matrix: Array) -> tuple[Array, int]:
+    """The memory that a real matrix with contiguous rows spans, and the step between rows."""
+    stride = matrix.strides[0] // matrix.itemsize
+    span = (len(matrix) - 1) * stride + matrix.shape[1]
+    if stride == matrix.shape[1]:
+        flat = matrix.reshape(-1)
+        flat.flags.writeable = False  # so that writable and read-only matrices share a kernel
+        return flat, stride
+    return as_strided(matrix, (span,), (matrix.itemsize,), writeable=False), stride
+
+
+def multiply(vectors: Array, matrix: Array) -> Array:
+    """vectors @ matrix, without the copy that NumPy makes of a matrix of narrower type."""
+    if is_complex(vectors) and not is_complex(matrix):
+        return multiply(vectors.real.copy(), matrix) + 1j * multiply(vectors.imag.copy(), matrix)
+    dtype = np.promote_types(vectors.dtype, matrix.dtype)
+    if dtype == matrix.dtype and (matrix.itemsize in matrix.strides):
+        return vectors.astype(dtype, copy=False) @ matrix
+    pieces = 1 + matrix.size // max(_CHUNK_ENTRIES, 16 * max(matrix.shape))
+    if abs(matrix.strides[0]) < abs(matrix.strides[1]):
+        parts = threads.split(matrix.shape[1], pieces)
+        return np.concatenate([vectors @ matrix[:, a:b].astype(dtype) for a, b in parts], axis=-1)
+    parts = threads.split(len(matrix), pieces)
+    return sum(vectors[..., a:b] @ matrix[a:b].astype(dtype) for a, b in parts)
+
+
+def sweep(matrix: Array, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
+    """(A^H s, s, *rest), where (s, *rest) = formula(A x, *args), for one problem.
+
+    Raises TypeError if the formula cannot be traced.
+    """
+    paired = is_complex(matrix) or is_complex(x)
+    z = np.empty((1, 1, len(matrix)), np.promote_types(matrix.dtype, x.dtype))
+    loop = Loop(formula, z, *args)
+    x = x.ravel()
+    # Complex arithmetic is two real products with the interleaved matrix, and needs no shuffles.
+    if is_complex(matrix):
+        conjugate = x.conj().astype(z.dtype)
+        lanes: tuple[Array, ...] = (_real_parts(conjugate), _real_parts(1j * conjugate))
+    else:
+        lanes = (x.real.copy(), x.imag.copy()) if paired else (x.astype(z.dtype),)
+    parts = threads.split(len(matrix), threads.count())
+    partial = np.zeros((len(parts), len(lanes), len(lanes[0])), lanes[0].dtype)
+    z_parts, s_parts = (_real_parts(v).reshape(-1, len(lanes)) for v in (z, loop.outputs[0]))
+    flat = _flat(_real_parts(matrix))
+    jobs = [
+        (*flat, *part, lanes, z_parts, s_parts, tuple(back))
+        for part, back in zip(parts, partial, strict=True)
+    ]
+    results = loop.run(_SWEEP, jobs)
+    total = sum(partial[1:], partial[0])
+    if is_complex(matrix):
+        total = total.view(z.dtype).conj()
+    back = total[0] + 1j * total[1] if paired else total[0]
+    return back[None, None], *results
+
+
+def survey(matrix: Array) -> tuple[Array, Array, float]:
+    """Squared row norms, squared column norms, and an estimate of the sum of sigma^4.
+
+    The last is over the squared sum of sigma^2, where sigma are the singular values.
+    """
+    if not has_contiguous_rows(matrix) and has_contiguous_rows(matrix.T):
+        columns, rows, fourth = survey(matrix.T)
+        return rows, columns, fourth
+    compiled = matrix.size >= MIN_ENTRIES and has_contiguous_rows(matrix)
+    parts_per_entry = 2 if is_complex(matrix) else 1
+    dtype = np.finfo(matrix.dtype).dtype
+    width = matrix.shape[1] * parts_per_entry
+    probe = np.copysign(1, np.random.default_rng(0).random(width) - 0.5).astype(dtype)
+    rows = np.empty(len(matrix), dtype)
+    if compiled:
+        parts = threads.split(len(matrix), threads.count())
+        sums = np.zeros((len(parts), 2, width), dtype)
+        flat = _flat(_real_parts(matrix))
+        z = np.empty((len(matrix), 1), dtype)
+        jit.run(
+            _SURVEY, [(*flat, *p, probe, z, rows, *s) for p, s in zip(parts, sums, strict=True)]
+        )
+        columns, back = sums.sum(axis=0, dtype=float)
+    else:
+        columns, back = np.zeros((2, width))
+        for start, end in threads.split(len(matrix), 1 + matrix.size // (2 * _CHUNK_ENTRIES)):
+            chunk = _real_parts(np.ascontiguousarray(matrix[start:end]))
+            rows[start:end] = np.vecdot(chunk, chunk)
+            columns += np.einsum("ij,ij->j", chunk, chunk)
+            back += (chunk @ probe) @ chunk
+    fourth = np.square(back / columns.sum()).sum()
+    rows = rows.astype(float)
+    if parts_per_entry == 2:
+        # The real form has twice the columns, which halves the part that they contribute.
+        fourth += np.square(columns / columns.sum()).sum()
+    return rows, columns.reshape(-1, parts_per_entry).sum(axis=1), float(fourth)

@@ -1,0 +1,56 @@
+"""Composite Gauss-Legendre rules on meshes that follow an integrand's scales."""
+
+import functools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from ampkit.compute.types import Array
+
+REACH = 10  # standard deviations; the mass beyond is 1e-23
+
+
+@functools.cache
+def _unit_rule(order: int) -> tuple[Array, Array]:
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    return (nodes + 1) / 2, weights / 2
+
+
+def panels(edges: Array, order: int = 8) -> tuple[Array, Array]:
+    """Nodes and weights over the panels between `edges`, which rise along the last axis."""
+    nodes, weights = _unit_rule(order)
+    widths = np.diff(edges)[..., None]
+    shape = (*edges.shape[:-1], -1)
+    return (edges[..., :-1, None] + widths * nodes).reshape(shape), (widths * weights).reshape(
+        shape
+    )
+
+
+def around(
+    bumps: Iterable[tuple[float, float]], low: float = -math.inf, coarse: bool = False
+) -> tuple[Array, Array]:
+    """A rule that resolves each (centre, standard deviation), on the line above `low`."""
+    steps = np.linspace(-8, 8, 17) if coarse else np.linspace(-REACH, REACH, 4 * REACH + 1)
+    edges = np.concatenate([centre + width * steps for centre, width in set(bumps)])
+    return panels(np.unique(np.maximum(edges, low)), 6 if coarse else 8)
+
+
+def graded(finest: float, width: float) -> Array:
+    """Edges from 0 to REACH * width that resolve every scale down to `finest` near 0."""
+    doublings = max(0, math.ceil(math.log2(width / finest)))
+    return width * np.concatenate([[0], 2.0 ** np.arange(-doublings, 0), np.arange(1, REACH + 1)])
+
+
+def normal_density(x: Array, var: Array) -> Array:
+    return np.exp(-0.5 * x * x / var) / np.sqrt(2 * np.pi * var)
+
+
+def gaussian_size(var: float, finest: float, is_complex: bool) -> tuple[Array, Array]:
+    """A rule for the distribution of |N(0, var)|, graded towards 0."""
+    if var <= 0:
+        return np.zeros(1), np.ones(1)
+    size, weights = panels(graded(finest, math.sqrt(var / 2 if is_complex else var)))
+    if is_complex:
+        return size, weights * 2 * size / var * np.exp(-size * size / var)
+    return size, weights * 2 * normal_density(size, var)

@@ -1,0 +1,86 @@
+"""The two special functions that AMP spends its time in, as branch-free rational forms.
+
+They are accurate to rounding, far tails included. tools/fit_special_functions.py makes the
+coefficients.
+"""
+
+import math
+from collections.abc import Sequence
+
+from ampkit.compute import elementwise as ew
+from ampkit.compute.types import Array
+
+# fmt: off
+_TAIL_SINGLE = (  # relative error 6e-08
+    (0.005143578731740273, 0.05689474004283643, 0.326230405530346, 1.0994625194627312,
+     2.0791896621236474, 1.2533140838696202),
+    (0.002571789225861494, 0.025875670724133878, 0.1449459459387816, 0.49046050832634996,
+     1.001405554837244, 1.0),
+)
+_TAIL_DOUBLE = (  # relative error 1e-15
+    (9.092520234451667e-07, 2.580441756167695e-05, 0.0003743722391390313, 0.0035586708314037535,
+     0.02420497317441616, 0.12199470804824505, 0.45829835777371436, 1.2582410767863634,
+     2.387376758947085, 2.739749229326129, 1.2533141373155012),
+    (4.5462601172258387e-07, 1.2447582769114295e-05, 0.00017610241483635895, 0.0016419396270570066,
+     0.011016649821681903, 0.05516388305034326, 0.20809565710372313, 0.5840573733376373,
+     1.171479383518146, 1.5284585948412404, 1.0),
+)
+_BESSEL_SINGLE = (  # relative error 4e-07
+    (8.299296332818338e-05, 0.0002073404089088653, 0.002379123982190807, 0.011144423108974816,
+     0.04281704666216547, 0.20773565743374248, 0.03442889911349218, 2.00000026850297),
+    (0.00016598597797849943, 0.0002901471806151803, 0.004422233848272689, 0.018277981359438984,
+     0.07580791527325446, 0.2373905169059843, 0.5172229935487385, 1.0),
+)
+_BESSEL_DOUBLE = (  # relative error 1e-15
+    (2.3297152954457786e-14, 7.554733023062413e-14, 5.634431525012623e-12, 5.6943782778405854e-11,
+     8.991150737095243e-10, 1.0182150784479587e-08, 1.0863457634046748e-07, 1.01831758727776e-06,
+     8.505897154220523e-06, 6.266758904879488e-05, 0.00040887552851486306, 0.002230174606296242,
+     0.011858668816147427, 0.03416299937561853, 0.2291087963367422, -0.06091530217182884,
+     1.9999999999999993),
+    (4.6594305908915515e-14, 1.161489310299579e-13, 1.1146805621815e-11, 1.0539448362737167e-10,
+     1.7106311509814033e-09, 1.8990951708796425e-08, 2.0161836222730406e-07, 1.8693562360724883e-06,
+     1.543204041666119e-05, 0.00011229279288596976, 0.000714711529174274, 0.003928042197628657,
+     0.018372717447294136, 0.07055149236981097, 0.22432557262696365, 0.4695423489140283, 1.0),
+)
+# fmt: on
+
+
+def _rational(
+    single: Sequence[Sequence[float]], double: Sequence[Sequence[float]], x: Array
+) -> Array:
+    # Past the cap both functions equal their limits to rounding, and the powers would overflow.
+    (top, bottom), cap = (single, 1e6) if ew.is_single(x) else (double, 1e16)
+    x = ew.minimum(x, cap)
+    return ew.polynomial(top, x) / ew.polynomial(bottom, x)
+
+
+def bessel_gap(u: Array) -> Array:
+    """D(u) for u >= 0, where I1(u)/I0(u) = u/(u + D).
+
+    D falls from 2 to 1/2, so the ratio over u and one minus the ratio follow without cancellation.
+    """
+    return _rational(_BESSEL_SINGLE, _BESSEL_DOUBLE, u)
+
+
+def positive_gaussian(u: Array) -> tuple[Array, Array, Array, Array]:
+    """N(u, 1) restricted to positive values: its mean, variance, hazard and scaled mass.
+
+    The hazard is pdf(u)/cdf(u), which is the mean minus u. The scaled mass is cdf(u) times
+    exp(min(u, 0)^2/2), which never underflows.
+    """
+    size = abs(u)
+    # pdf(size)/cdf(-size) is the continued fraction size + 1/(size + rest).
+    rest = _rational(_TAIL_SINGLE, _TAIL_DOUBLE, size) / (size + 1)
+    tail_mean = 1 / (size + rest)
+    tail_hazard = size + tail_mean
+    tail_mass = (2 * math.pi) ** -0.5 / tail_hazard
+    near = ew.minimum(size, 1e3)
+    lost = tail_mass * ew.decay(0.5 * near * near)
+    bulk_hazard = tail_hazard * lost / (1 - lost)
+    in_tail = u < 0
+    return (
+        ew.where(in_tail, tail_mean, size + bulk_hazard),
+        ew.where(in_tail, tail_mean * (rest - tail_mean), 1 - bulk_hazard * (size + bulk_hazard)),
+        ew.where(in_tail, tail_hazard, bulk_hazard),
+        ew.where(in_tail, tail_mass, 1 - lost),
+    )

@@ -1,0 +1,61 @@
+"""One small thread pool for kernels that release the interpreter lock."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def count() -> int:
+    """The usable cores, capped by OMP_NUM_THREADS (which joblib and Dask set in their workers)."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores or 1, int(limit))) if limit.isdigit() else cores or 1
+
+
+def _serve(tasks: SimpleQueue[Any]) -> None:
+    while True:
+        function, job, reply = tasks.get()
+        try:
+            reply.put((function(*job), None))
+        except BaseException as error:
+            reply.put((None, error))
+        del function, job, reply  # or an idle thread would keep the caller's arrays alive
+
+
+@functools.cache
+def _pool() -> SimpleQueue[Any]:
+    """Bare queues: the bookkeeping of concurrent.futures costs a tenth of a short kernel."""
+    tasks: SimpleQueue[Any] = SimpleQueue()
+    for _ in range(max(1, count() - 1)):
+        Thread(target=_serve, args=(tasks,), name="ampkit", daemon=True).start()
+    return tasks
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+
+
+def split(length: int, parts: int) -> list[tuple[int, int]]:
+    """At most `parts` non-empty ranges of nearly equal size that cover range(length)."""
+    parts = max(1, min(parts, length))
+    return list(itertools.pairwise(length * k // parts for k in range(parts + 1)))
+
+
+def run(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+    """[function(*job) for job in jobs], in parallel; the caller's thread takes the first."""
+    replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in jobs[1:]]
+    for job, reply in zip(jobs[1:], replies, strict=True):
+        _pool().put((function, job, reply))
+    results = [function(*jobs[0])]
+    for reply in replies:
+        result, error = reply.get()
+        if error is not None:
+            raise error
+        results.append(result)
+    return results

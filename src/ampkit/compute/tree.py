@@ -1,0 +1,36 @@
+"""Maps over the arrays nested in tuples and dataclasses, such as a solver's state."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def evolve(instance: T, **changes: Any) -> T:
+    """A copy of a dataclass with some fields changed, without running its validation again."""
+    copy = object.__new__(type(instance))
+    copy.__dict__.update(instance.__dict__, **changes)
+    return copy
+
+
+def map_leaves(function: Callable[..., Any], tree: T, *others: T) -> T:
+    """Apply `function` to each array or floating-point number, across trees of one structure."""
+    result: Any = tree
+    if isinstance(tree, np.ndarray | float | complex):
+        result = function(tree, *others)
+    elif isinstance(tree, tuple):
+        result = tuple(map_leaves(function, *items) for items in zip(tree, *others, strict=True))
+    elif hasattr(tree, "__dataclass_fields__"):
+        changes = {
+            name: map_leaves(function, getattr(tree, name), *(getattr(o, name) for o in others))
+            for name in tree.__dataclass_fields__
+        }
+        result = evolve(tree, **changes)
+    return result  # type: ignore[no-any-return]
+
+
+def take(tree: T, problems: Any) -> T:
+    """Select problems from a tree whose arrays have a leading batch axis (1 when shared)."""
+    return map_leaves(lambda a: a[problems] if np.ndim(a) and len(a) > 1 else a, tree)

@@ -1,0 +1,1 @@
+"""Experiments and their pictures, built on the public interface."""

@@ -1,0 +1,31 @@
+"""Compare an estimate with the truth. Solvers never use these."""
+
+from typing import Any
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute.types import Array
+
+
+def _pair(estimate: Any, truth: Any) -> tuple[Array, Array]:
+    estimate, truth = checks.array("estimate", estimate), checks.array("truth", truth)
+    if estimate.shape != truth.shape:
+        raise ValueError(f"estimate must have truth's shape {truth.shape}, found {estimate.shape}")
+    dtype = np.result_type(estimate, truth, np.float64)
+    return estimate.astype(dtype, copy=False), truth.astype(dtype, copy=False)
+
+
+def relative_error(estimate: Any, truth: Any, *, align: bool = True) -> float:
+    """norm(estimate - truth)/norm(truth), after the best global sign or phase if `align`."""
+    estimate, truth = _pair(estimate, truth)
+    if align:
+        estimate = estimate * (np.sign(np.vdot(estimate, truth)) or 1)
+    return float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth))
+
+
+def overlap(estimate: Any, truth: Any) -> float:
+    """The squared correlation |<estimate, truth>|^2/(|estimate|^2 |truth|^2); 0 if either is 0."""
+    estimate, truth = _pair(estimate, truth)
+    norms = np.linalg.norm(estimate) * np.linalg.norm(truth)
+    return float(abs(np.vdot(estimate, truth) / norms) ** 2) if norms else 0.0

@@ -1,0 +1,19 @@
+"""What priors, channels and layers have in common."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True)
+class Model:
+    """An immutable distribution with no size and no data.
+
+    Its parameters are dataclass fields holding numbers. Inside a solver each is an array with
+    one value per problem, so methods compute with them as they would with arrays.
+    """
+
+    learnable: ClassVar[tuple[str, ...]] = ()
+
+    def _set(self, **fields: Any) -> None:
+        """Store validated fields, from __post_init__."""
+        self.__dict__.update(fields)

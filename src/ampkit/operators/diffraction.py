@@ -1,0 +1,87 @@
+"""Coded diffraction patterns."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import elementwise as ew
+from ampkit.compute import fusion, threads
+from ampkit.compute.types import Array, Seed
+from ampkit.operators.base import Operator
+
+
+def _modulate(x: Array, masks: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(x * mask for mask in masks)
+
+
+def _demodulate(first: Array, rest: tuple[Array, ...], masks: tuple[Array, ...]) -> tuple[Array]:
+    terms = [field * mask.conjugate() for field, mask in zip((first, *rest), masks, strict=True)]
+    return (sum(terms[1:], terms[0]),)
+
+
+class CodedDiffraction(Operator):
+    """Maps an (h, w) image x to fft2(masks * x, norm="ortho"), for masks of shape (L, h, w).
+
+    Masks may have any modulus. They are not copied if complex, so leave them unchanged.
+    """
+
+    has_orthogonal_columns = True
+
+    def __init__(self, masks: Any) -> None:
+        masks = checks.floating(checks.array("masks", masks))
+        if masks.ndim != 3:
+            raise ValueError(f"masks must have shape (L, h, w), found {masks.shape}")
+        self.masks = np.ascontiguousarray(masks, np.result_type(masks, 1j))
+        super().__init__(masks.shape, masks.shape[1:], self.masks.dtype)
+        self._each = tuple(mask[None] for mask in self.masks)
+
+    def _transform(self, name: str, fields: Array, overwrite: bool) -> Array:
+        from scipy import fft
+
+        workers = threads.count() if fields.size >= fusion.MIN_ENTRIES else 1
+        return getattr(fft, name)(fields, norm="ortho", workers=workers, overwrite_x=overwrite)
+
+    def forward(self, x: Array) -> Array:
+        if len(self.masks) == 1:
+            (fields,) = fusion.fuse(_modulate, x, self._each)
+        else:
+            fields = x[:, None] * self.masks
+        return self._transform("fft2", fields, True).reshape(len(x), len(self.masks), -1)
+
+    def adjoint(self, z: Array) -> Array:
+        fields = self._transform("ifft2", z.reshape(-1, *self.output_shape), False)
+        first, *rest = fields.swapaxes(0, 1)
+        return fusion.fuse(_demodulate, first, tuple(rest), self._each)[0]
+
+    @cached_property
+    def _exposure(self) -> Array:
+        """The diagonal of A^H A, as one number if it is constant."""
+        total = np.zeros((1, *self.input_shape), self.masks.real.dtype)
+        for mask in self.masks:
+            total += np.square(np.abs(mask))
+        least, most = float(total.min()), float(total.max())
+        if not np.isfinite(most):
+            checks.finite("masks", self.masks)
+        return (least + most) / 2 if most - least <= 16 * ew.epsilon(total) * most else total
+
+    @cached_property
+    def gain(self) -> float:
+        return float(np.mean(self._exposure, dtype=float)) / len(self.masks)
+
+    def spread(self, var: Array) -> Array:
+        return ew.average(var * self._exposure) / len(self.masks)
+
+    def gather(self, precision: Array) -> Array:
+        return ew.average(precision) * self._exposure
+
+    def blocks(self, at_least: int) -> list[Operator]:
+        parts = threads.split(len(self.masks), max(at_least, 4))
+        return [CodedDiffraction(self.masks[start:end]) for start, end in parts]
+
+    def random_mask(self, delta: float, rng: Seed = None) -> Array:
+        """A `mask` for `recover` that keeps delta measurements per pixel, chosen uniformly."""
+        delta = checks.real("delta", delta, f"(0, {len(self.masks)}]")
+        order = np.random.default_rng(rng).permutation(self.shape[0])
+        return (order < round(delta * self.shape[1])).reshape(self.output_shape)

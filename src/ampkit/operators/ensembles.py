@@ -1,0 +1,56 @@
+"""Seeded random operators. Every row has unit expected squared norm, so E|z|^2 = E|x|^2."""
+
+from typing import Any
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute.random import normal
+from ampkit.compute.types import Seed, Shape
+from ampkit.operators.dense import Dense
+from ampkit.operators.diffraction import CodedDiffraction
+
+
+def _entry_type(dtype: Any, is_complex: bool) -> np.dtype[Any]:
+    if np.dtype(dtype).char not in "fdFD":
+        raise TypeError(f"dtype must be float32, float64, complex64 or complex128, found {dtype}")
+    return np.result_type(np.dtype(dtype), 1j if is_complex else 1.0)
+
+
+def gaussian(
+    n: int, d: int, *, complex: bool = False, dtype: Any = float, rng: Seed = None
+) -> Dense:
+    """An n x d matrix of independent N(0, 1/d) entries."""
+    shape = checks.count("n", n), checks.count("d", d)
+    matrix = normal(np.random.default_rng(rng), shape, _entry_type(dtype, complex))
+    matrix *= shape[1] ** -0.5
+    return Dense(matrix)
+
+
+def rademacher(n: int, d: int, *, dtype: Any = float, rng: Seed = None) -> Dense:
+    """An n x d matrix of independent entries +-1/sqrt(d)."""
+    shape = checks.count("n", n), checks.count("d", d)
+    values = np.array([-(d**-0.5), d**-0.5], _entry_type(dtype, False))
+    return Dense(values[np.random.default_rng(rng).integers(2, size=shape, dtype=np.int8)])
+
+
+def haar(n: int, d: int, *, complex: bool = False, dtype: Any = float, rng: Seed = None) -> Dense:
+    """A uniformly random n x d matrix with orthogonal columns (orthonormal rows if n < d)."""
+    q, r = np.linalg.qr(
+        gaussian(max(n, d), min(n, d), complex=complex, dtype=dtype, rng=rng).matrix
+    )
+    q *= np.sign(r.diagonal())  # the factorisation's own signs are not uniform
+    operator = Dense(np.ascontiguousarray(q * (n / d) ** 0.5 if n >= d else q.T))
+    operator.has_orthogonal_columns = n >= d
+    return operator
+
+
+def coded_diffraction(
+    count: int, shape: Shape, *, dtype: Any = complex, rng: Seed = None
+) -> CodedDiffraction:
+    """`count` masks of this (h, w) shape, with entries uniform on 1, i, -1 and -i."""
+    size = (checks.count("count", count), *checks.shape("shape", shape))
+    phases = np.array([1, 1j, -1, -1j], _entry_type(dtype, True))
+    return CodedDiffraction(
+        phases[np.random.default_rng(rng).integers(4, size=size, dtype=np.int8)]
+    )

@@ -1,0 +1,140 @@
+"""Check a user's data and model, and restate them in the units and layout that solvers use."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ampkit import channels, checks, priors
+from ampkit.channels import Channel
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import evolve, map_leaves
+from ampkit.compute.types import Array
+from ampkit.operators import Operator, as_operator
+from ampkit.operators.base import from_grid, to_grid
+from ampkit.priors import Prior
+from ampkit.solvers.starts import Problem
+from ampkit.solvers.state import Readings
+
+T = TypeVar("T")
+
+# A learned noise level starts no higher than this share of y's power: too high a start would
+# hide the signal from the spectral method, while too low a one is corrected in a step.
+_MOST_STARTING_NOISE = 0.01
+
+
+@dataclass(frozen=True)
+class Prepared:
+    operator: Operator
+    problem: Problem
+    prior: Prior  # as the user gave it, or the default
+    channel: Channel
+    learn: frozenset[str]
+    unit: Array  # the user's x is unit times the solver's
+    batched: bool
+
+    def signal(self, values: Array, degree: int = 1) -> Array:
+        """A solver's x (or, with degree 2, its variance) in the user's units and shape."""
+        unit = self.unit.astype(values.real.dtype)
+        values = values * unit if degree == 1 else values * unit * unit
+        return from_grid(values, self.operator.input_shape, self.batched)
+
+    def each(self, values: Array) -> Any:
+        """An array with a value per problem, or that value alone if there is no batch."""
+        return values.ravel() if self.batched else values.item()
+
+
+def _learned_names(learn: Any, prior: Prior, channel: Channel) -> set[str]:
+    known = {f"prior.{n}" for n in prior.learnable} | {f"channel.{n}" for n in channel.learnable}
+    if isinstance(learn, bool | np.bool_):
+        return known if learn else set()
+    if not isinstance(learn, Collection):
+        raise TypeError(f"learn must be True, False or a collection of names, found {learn!r}")
+    names = [learn] if isinstance(learn, str) else learn
+    return {checks.choice("each name in learn", name, sorted(known)) for name in names}
+
+
+def _readings(operator: Operator, y: Array, mask: Any) -> tuple[Array, Array | None, bool]:
+    """y and its mask on the solver's grid, with every missing y replaced by an observed one."""
+    if mask is None:
+        values, batched = to_grid("y", checks.finite("y", y), operator.output_shape)
+        return values, None, batched
+    mask = checks.array("mask", mask)
+    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
+        raise ValueError("mask must be True or 1 where y was observed, and False or 0 elsewhere")
+    values, batched = to_grid("y", y, operator.output_shape)
+    if mask.shape not in (y.shape, operator.output_shape):
+        raise ValueError(f"mask must have y's shape {y.shape}, found {mask.shape}")
+    observed = np.broadcast_to(to_grid("mask", mask != 0, operator.output_shape)[0], values.shape)
+    if not observed.any(axis=(1, 2)).all():
+        raise ValueError("mask must mark at least one entry of each problem as observed")
+    checks.finite("y", from_grid(np.where(observed, values, 0), operator.output_shape, batched))
+    first = observed.reshape(len(values), -1).argmax(axis=1)
+    stand_in = values.reshape(len(values), -1)[np.arange(len(values)), first]
+    return np.where(observed, values, stand_in[:, None, None]), observed, batched
+
+
+def _per_problem(model: T, batch: int, dtype: Any) -> T:
+    """A model whose parameters are arrays of the working precision, with a value per problem."""
+
+    def spread(value: Array) -> Array:
+        kind = np.result_type(dtype, 1j) if ew.is_complex(value) else dtype
+        return np.full((batch, 1, 1), value, kind)
+
+    return map_leaves(spread, model)
+
+
+def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> Prepared:
+    operator, y = as_operator(A), checks.array("y", y)
+    dtype = np.finfo(checks.floating(np.empty(0, np.result_type(operator.dtype, y))).dtype).dtype
+    y = y.astype(np.result_type(dtype, 1j) if ew.is_complex(y) else dtype, copy=False)
+    y, observed, batched = _readings(operator, y, mask)
+
+    names = set()
+    if channel is None:
+        channel, names = channels.Gaussian(), {"channel.var"}
+    if prior is None:
+        prior = priors.Gaussian(complex=operator.dtype.kind == "c" or ew.is_complex(y))
+        names.add("prior.var")
+    checks.instance("prior", prior, Prior, "priors.Gaussian()")
+    checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
+    names |= _learned_names(learn, prior, channel)
+    if channel.degree == 0:
+        names.discard("prior.var")  # y says nothing of the scale
+    is_complex = operator.dtype.kind == "c" or prior.is_complex
+    channel.check(y, is_complex)
+    gain = operator.gain
+    if not 0 < gain < np.inf:
+        raise ValueError(f"A must have a finite, non-zero norm in {operator.dtype}")
+
+    # Balance x and z about 1. A power of two changes no digit.
+    size = np.full((len(y), 1, 1), (gain * prior.power) ** 0.5)
+    if channel.degree:
+        peak = np.abs(y).max(axis=(1, 2), keepdims=True).astype(float)
+        size = np.where(peak > 0, peak ** (1 / channel.degree), size)
+    unit = np.exp2(np.rint(np.log2(size / gain**0.25)))
+    y = y * (unit**-channel.degree).astype(dtype)
+    working_prior, working_channel = prior.scaled(1 / unit), channel.scaled(1 / unit)
+
+    count = (
+        np.full(unit.shape, y[0].size) if observed is None else observed.sum((1, 2), keepdims=True)
+    )
+    power, seen = gain * working_prior.power, channel.power(y)
+    if seen is not None:
+        seen = ew.average(seen if observed is None else seen * observed) * (y[0].size / count)
+        seen = np.where(seen > 0, seen, power)
+    if "channel.var" in names:
+        most = _MOST_STARTING_NOISE * (power if seen is None else seen)
+        working_channel = evolve(working_channel, var=np.minimum(working_channel.var, most))
+    if seen is not None:
+        model_power, power = power, np.maximum(seen - working_channel.var, seen / count**0.5)
+        if "prior.var" in names and ("prior.mean" in names or prior.is_symmetric):
+            working_prior = working_prior.scaled(np.sqrt(power / model_power))
+
+    problem = Problem(
+        Readings(y, None if observed is None else observed.astype(dtype)),
+        *_per_problem((working_prior, working_channel, power, count), len(y), dtype),
+        np.result_type(dtype, 1j) if is_complex else dtype,
+    )
+    return Prepared(operator, problem, prior, channel, frozenset(names), unit, batched)

@@ -1,0 +1,125 @@
+"""The interface of a prior."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import reduce
+from typing import Self
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import elementwise as ew
+from ampkit.compute import quadrature
+from ampkit.compute.random import normal
+from ampkit.compute.types import Array, Seed, Shape
+from ampkit.model import Model
+
+
+class Prior(Model, ABC):
+    """The distribution of each entry of the signal.
+
+    A Gaussian message on x is a pair (field, precision). It stands for the observation
+    field/precision = x + N(0, 1/precision), and stays defined at precision 0.
+    """
+
+    @property
+    @abstractmethod
+    def is_complex(self) -> bool: ...
+
+    @abstractmethod
+    def sample(self, shape: int | Shape, rng: Seed = None) -> Array:
+        """Draw a signal."""
+
+    @abstractmethod
+    def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        """The formula behind `moments`; `field` is complex exactly when the prior is."""
+
+    @abstractmethod
+    def log_density(self, r: Array, noise: Array) -> Array:
+        """The log-density of r = x + N(0, noise)."""
+
+    @abstractmethod
+    def landmarks(self) -> list[tuple[Array, Array]]:
+        """Pairs (centre, variance) of bumps that cover the density, to place quadrature nodes."""
+
+    @abstractmethod
+    def scaled(self, factor: Array) -> Self:
+        """The prior of factor * x."""
+
+    def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
+        """Values per entry whose averages `learned` needs."""
+        return ()
+
+    def learned(self, *averages: Array) -> dict[str, Array]:
+        """Better values for the parameters named in `learnable`."""
+        return {}
+
+    def moments(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        """The posterior mean and variance of x given the message (field, precision)."""
+        if self.is_complex and not ew.is_complex(field):
+            field = field + 0j
+        elif ew.is_complex(field) and not self.is_complex:
+            raise TypeError(f"{type(self).__name__} is a real prior, but the message is complex")
+        return self.posterior(field, precision)
+
+    @property
+    def power(self) -> Array:
+        """E|x|^2."""
+        mean, var = self.moments(0.0, 0.0)
+        return ew.abs2(mean) + var
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether the prior is blind to a global sign (if real) or phase (if complex)."""
+        return not any(np.any(centre) for centre, _ in self.landmarks())
+
+    def observations(self, precision: float) -> tuple[Array, Array]:
+        """Quadrature nodes and weights for r = x + N(0, 1/precision)."""
+        bumps = [(centre, var + 1 / precision) for centre, var in self.landmarks()]
+        if not self.is_complex:
+            r, weights = quadrature.around([(c, math.sqrt(v)) for c, v in bumps])
+        elif self.is_symmetric:
+            radius, weights = quadrature.around([(0, math.sqrt(v / 2)) for _, v in bumps], low=0)
+            r, weights = radius + 0j, 2 * np.pi * radius * weights
+        else:
+            (real, across), (imag, up) = (
+                quadrature.around([(part(c), math.sqrt(v / 2)) for c, v in bumps], coarse=True)
+                for part in (np.real, np.imag)
+            )
+            r, weights = np.add.outer(real, 1j * imag).ravel(), np.outer(across, up).ravel()
+        return r, weights * np.exp(self.log_density(r, 1 / precision))
+
+
+class Mixture(Prior):
+    """A prior made of Gaussians and point masses."""
+
+    @abstractmethod
+    def components(self) -> list[tuple[Array, Array, Array]]:
+        """Triples (weight, mean, variance)."""
+
+    def landmarks(self) -> list[tuple[Array, Array]]:
+        return [(mean, var) for _, mean, var in self.components()]
+
+    def sample(self, shape: int | Shape, rng: Seed = None) -> Array:
+        shape, generator = checks.shape("shape", shape), np.random.default_rng(rng)
+        weights, means, variances = map(np.array, zip(*self.components(), strict=True))
+        which = generator.choice(len(weights), shape, p=weights)
+        noise = normal(generator, shape, complex if self.is_complex else float)
+        return means[which] + np.sqrt(variances[which]) * noise
+
+    def log_density(self, r: Array, noise: Array) -> Array:
+        half = 1.0 if self.is_complex else 0.5
+        with np.errstate(divide="ignore"):
+            terms = (
+                np.log(weight)
+                - half * (ew.abs2(r - mean) / (var + noise) + np.log(np.pi * (var + noise) / half))
+                for weight, mean, var in self.components()
+            )
+            return reduce(np.logaddexp, terms)
+
+
+def gaussian_parameters(mean: Array, var: Array, is_complex: Array) -> dict[str, Array]:
+    """The checked fields of a Gaussian; a complex mean makes it complex."""
+    mean = checks.number("mean", mean)
+    is_complex = bool(is_complex) or isinstance(mean, complex)
+    return {"mean": mean, "var": checks.real("var", var, "(0, inf)"), "complex": is_complex}

@@ -1,0 +1,60 @@
+"""The spike-and-slab prior."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from ampkit import checks
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array, Number
+from ampkit.priors.base import Mixture, gaussian_parameters
+
+
+@dataclass(frozen=True)
+class BernoulliGaussian(Mixture):
+    """x = 0 with probability 1 - rho, and N(mean, var) otherwise."""
+
+    rho: float
+    mean: Number = 0.0
+    var: float = 1.0
+    complex: bool = False
+
+    learnable = ("rho", "mean", "var")
+
+    def __post_init__(self) -> None:
+        self._set(rho=checks.real("rho", self.rho, "(0, 1]"))
+        self._set(**gaussian_parameters(self.mean, self.var, self.complex))
+
+    @property
+    def is_complex(self) -> bool:
+        return self.complex
+
+    def components(self) -> list[tuple[Array, Array, Array]]:
+        return [(1 - self.rho, 0.0, 0.0), (self.rho, self.mean, self.var)]
+
+    def scaled(self, factor: Array) -> Self:
+        return evolve(self, mean=self.mean * factor, var=self.var * ew.abs2(factor))
+
+    def _slab(self, field: Array, precision: Array) -> tuple[Array, Array, Array, Array]:
+        """The probabilities of slab and spike, and the mean and variance within the slab."""
+        shrink = 1 / (1 + precision * self.var)
+        var, pull = self.var * shrink, self.mean * shrink
+        mean = field * var + pull
+        offset = ew.log(shrink) - precision * ew.inner(self.mean, pull)
+        evidence = (ew.inner(field, mean + pull) + offset) * ew.half_dimension(field)
+        # Only the ratio of the two weights matters, so keep the larger from overflowing.
+        odds = ew.decay(ew.maximum(evidence, -50.0))
+        slab = self.rho / (self.rho + (1 - self.rho) * odds)
+        return slab, slab * odds * ((1 - self.rho) / self.rho), mean, var
+
+    def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        slab, spike, mean, var = self._slab(field, precision)
+        return slab * mean, slab * (var + spike * ew.abs2(mean))
+
+    def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
+        slab, _, mean, var = self._slab(field, precision)
+        return slab, slab * mean, slab * (ew.abs2(mean - self.mean) + var)
+
+    def learned(self, *averages: Array) -> dict[str, Array]:
+        rho, first, spread = averages
+        return {"rho": ew.minimum(rho, 1.0), "mean": first / rho, "var": spread / rho}

@@ -1,0 +1,96 @@
+"""Priors on a finite alphabet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from dataclasses import field as dataclass_field
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array, Number
+from ampkit.priors.base import Mixture
+
+
+class Alphabet(Mixture):
+    """Point masses at `values`, with the weights that `components` gives."""
+
+    values: Sequence[Number]
+
+    @property
+    def is_complex(self) -> bool:
+        return ew.is_complex(self.values[0])
+
+    def scaled(self, factor: Array) -> Self:
+        return evolve(self, values=tuple(value * factor for value in self.values))
+
+    def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
+        half = ew.half_dimension(field)
+        scores = [
+            ew.inner(2 * half * value, field)
+            + (ew.where(p > 0, ew.log(p + 1e-37), -1e37) - half * ew.abs2(value) * precision)
+            for p, value, _ in self.components()
+        ]
+        best = reduce(ew.maximum, scores)
+        weights = [ew.decay(best - score) for score in scores]
+        scale = 1 / sum(weights[1:], weights[0])
+        return tuple(weight * scale for weight in weights)
+
+    def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        pairs = list(zip(self.statistics(field, precision), self.values, strict=True))
+        mean = sum(weight * value for weight, value in pairs)
+        return mean, sum(weight * ew.abs2(mean - value) for weight, value in pairs)
+
+
+@dataclass(frozen=True)
+class Discrete(Alphabet):
+    """x takes one of the real or complex `values`, by default with equal `probabilities`."""
+
+    values: Sequence[Number]
+    probabilities: Any = None
+
+    learnable = ("probabilities",)
+
+    def __post_init__(self) -> None:
+        values = checks.finite("values", checks.floating(checks.array("values", self.values)))
+        if values.ndim != 1 or len(np.unique(values)) < max(2, values.size):
+            raise ValueError(f"values must list two or more distinct numbers, found {self.values}")
+        weights = np.full(len(values), 1 / len(values))
+        if self.probabilities is not None:
+            weights = checks.array("probabilities", self.probabilities)
+        if weights.shape != values.shape:
+            raise ValueError(f"probabilities must have shape {values.shape}, found {weights.shape}")
+        shares = [checks.real("each probability", weight, "[0, 1]") for weight in weights.tolist()]
+        if abs(sum(shares) - 1) > 1e-6:
+            raise ValueError(f"probabilities must sum to 1, found {sum(shares):g}")
+        self._set(
+            values=tuple(values.tolist()), probabilities=tuple(p / sum(shares) for p in shares)
+        )
+
+    def components(self) -> list[tuple[Array, Array, Array]]:
+        return [(p, value, 0.0) for p, value in zip(self.probabilities, self.values, strict=True)]
+
+    def learned(self, *averages: Array) -> dict[str, Array]:
+        return {"probabilities": averages}
+
+
+@dataclass(frozen=True)
+class Binary(Alphabet):
+    """x = +1 with probability p, and -1 otherwise."""
+
+    p: float = 0.5
+    values: Sequence[Number] = dataclass_field(default=(1.0, -1.0), init=False, repr=False)
+
+    learnable = ("p",)
+
+    def __post_init__(self) -> None:
+        self._set(p=checks.real("p", self.p, "(0, 1)"))
+
+    def components(self) -> list[tuple[Array, Array, Array]]:
+        return [(self.p, self.values[0], 0.0), (1 - self.p, self.values[1], 0.0)]
+
+    def learned(self, *averages: Array) -> dict[str, Array]:
+        return {"p": averages[0]}

@@ -1,0 +1,47 @@
+"""The Gaussian prior."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array, Number
+from ampkit.priors.base import Mixture, gaussian_parameters
+
+
+@dataclass(frozen=True)
+class Gaussian(Mixture):
+    """x ~ N(mean, var), circular if `complex`, with var = E|x - mean|^2."""
+
+    mean: Number = 0.0
+    var: float = 1.0
+    complex: bool = False
+
+    learnable = ("mean", "var")
+
+    def __post_init__(self) -> None:
+        self._set(**gaussian_parameters(self.mean, self.var, self.complex))
+
+    @property
+    def is_complex(self) -> bool:
+        return self.complex
+
+    def components(self) -> list[tuple[Array, Array, Array]]:
+        return [(1.0, self.mean, self.var)]
+
+    def scaled(self, factor: Array) -> Self:
+        return evolve(self, mean=self.mean * factor, var=self.var * ew.abs2(factor))
+
+    def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        shrink = 1 / (1 + precision * self.var)
+        var = self.var * shrink
+        return field * var + self.mean * shrink, var
+
+    def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
+        mean, var = self.posterior(field, precision)
+        return mean - self.mean, ew.abs2(mean - self.mean), precision * var
+
+    def learned(self, *averages: Array) -> dict[str, Array]:
+        # MacKay's update has the fixed points of EM, and does not crawl when the data are weak.
+        shift, spread, resolved = averages
+        return {"mean": self.mean + shift / resolved, "var": spread / resolved}

@@ -1,0 +1,198 @@
+"""The front door: check the input, pick a solver and a start, run, and build the result."""
+
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.channels import Channel
+from ampkit.compute.types import Array, Seed
+from ampkit.observers import observer
+from ampkit.operators.base import to_grid
+from ampkit.preparation import Prepared, prepare
+from ampkit.priors import Prior
+from ampkit.reporting import MOST_CORRELATION, build_result, upright_phase
+from ampkit.results import Iterate, Result, SpectralResult
+from ampkit.solvers import gamp, loop, starts, vamp
+from ampkit.solvers.spectral import Request
+from ampkit.solvers.spectral_law import Preprocess
+from ampkit.solvers.state import Solver, State
+from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
+
+_PHASELESS_BLOCKS = 4
+
+
+def recover(
+    A: Any,
+    y: Any,
+    prior: Prior | None = None,
+    channel: Channel | None = None,
+    *,
+    mask: Any = None,
+    learn: bool | Collection[str] = True,
+    solver: str = "auto",
+    init: Any = "auto",
+    preprocess: Preprocess | None = None,
+    damping: float | str = "auto",
+    max_iter: int = 500,
+    tol: float = 0.01,
+    callback: Callable[[Iterate], object] | None = None,
+    progress: bool = False,
+    rng: Seed = None,
+) -> Result:
+    """Estimate x from y ~ channel(A @ x), and predict the error.
+
+    Parameters
+    ----------
+    A
+        A matrix or one of `ampkit.operators`, at any scale. It is not changed or copied.
+    y
+        Shaped like ``A @ x``. One extra last axis is a batch of independent problems.
+    prior
+        By default a Gaussian fitted to the data, complex if A or y is.
+    channel
+        By default Gaussian noise of unknown level.
+    mask
+        True where y was observed. The other entries of y are ignored, and may be NaN.
+    learn
+        True takes the given parameters as starting values, False holds them, and a collection
+        such as ``{"prior.rho", "channel.var"}`` learns just those.
+    solver
+        "gamp", "vamp", or "auto" for GVAMP where A^H A is diagonal and GAMP elsewhere.
+    init
+        "prior", "spectral", a guess of x, an earlier result, or "auto", which is spectral
+        when the channel loses the sign or phase.
+    preprocess
+        The spectral method's T(m), where m = E[|z|^2 | y]/E|z|^2; by default (m - 1)/(m + 0.05).
+    damping
+        The weight in [0, 1) on the old messages of the textbook iteration; 0 gives the iterates
+        that `state_evolution` describes. "auto" updates x after each block of rows, which is
+        faster and steadier, and damps when the iterates oscillate.
+    max_iter
+        The most passes over A.
+    tol
+        Stop when more iterations would change the error by less than this fraction or, on
+        noiseless data, when the relative error is below tol**2. With 0, run all max_iter
+        iterations and return the last.
+    callback
+        Called with an `Iterate` at the start and after each iteration.
+    progress
+        Whether to show a progress bar.
+    rng
+        Seeds the spectral start. By default the seed is fixed, so that calls repeat.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If a problem did not converge. Its best iterate is returned.
+    """
+    settings = loop.Settings(
+        checks.count("max_iter", max_iter, least=0),
+        checks.real("tol", tol, "[0, 1)"),
+        _damping(damping),
+    )
+    checks.choice("solver", solver, ("auto", "gamp", "vamp"))
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, found {type(callback).__name__}")
+    prepared = prepare(A, y, prior, channel, mask, learn)
+    chosen = _solver(prepared, solver, automatic=settings.damping is None)
+    with observer(prepared, callback, progress) as observe:
+        request = Request(preprocess, chosen.name == "vamp", settings.damping is None, _seed(rng))
+        state, overlap = _start(prepared, chosen, init, request)
+        outcome = loop.run(chosen, state, settings, observe)
+    result = build_result(prepared, chosen, outcome, overlap)
+    # With tol=0 the user asked for a number of iterations, and got it.
+    expected = {Status.CONVERGED, Status.MAX_ITER} if tol == 0 else {Status.CONVERGED}
+    _warn(np.asarray(result.status), expected)
+    return result
+
+
+def spectral(
+    A: Any,
+    y: Any,
+    channel: Channel,
+    *,
+    mask: Any = None,
+    preprocess: Preprocess | None = None,
+    rng: Seed = None,
+) -> SpectralResult:
+    """Estimate x by the top eigenvector of A^H diag(T) A, and predict its overlap from y alone.
+
+    The arguments are those of `recover`. Below the weak-recovery threshold the overlap is 0, with
+    a `ConvergenceWarning`.
+    """
+    checks.instance("channel", channel, Channel, "channels.Magnitude()")
+    prepared = prepare(A, y, None, channel, mask, learn=False)
+    operator = prepared.operator
+    request = Request(preprocess, operator.has_orthogonal_columns, False, _seed(rng))
+    found = starts.eigenvectors((operator,), prepared.problem, request)
+    x = np.concatenate([one.x for one in found])
+    overlap, eigenvalue = np.array([(one.overlap, one.eigenvalue) for one in found]).T
+    status = np.where(overlap > 0, Status.CONVERGED, Status.BELOW_THRESHOLD)
+    if not operator.has_orthogonal_columns and operator.correlation > MOST_CORRELATION:
+        status[:], overlap[:] = Status.UNSUITABLE_MATRIX, 0
+    _warn(status if prepared.batched else status[0], {Status.CONVERGED})
+    x = prepared.signal(x * upright_phase(x))
+    return SpectralResult(x, prepared.each(overlap), prepared.each(eigenvalue))
+
+
+def _damping(damping: Any) -> float | None:
+    if isinstance(damping, str):
+        checks.choice("damping, unless a number,", damping, ("auto",))
+        return None
+    return checks.real("damping", damping, "[0, 1)")
+
+
+def _seed(rng: Seed) -> int:
+    return 0 if rng is None else int(np.random.default_rng(rng).integers(2**63))
+
+
+def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
+    operator = prepared.operator
+    if name == "auto":
+        name = "vamp" if operator.has_orthogonal_columns else "gamp"
+    if name == "vamp" and not operator.has_orthogonal_columns:
+        raise ValueError("solver='vamp' needs an operator whose A^H A is diagonal: use 'gamp'")
+    # Phase retrieval oscillates unless it is damped or, better, split into blocks.
+    at_least = _PHASELESS_BLOCKS if prepared.channel.is_symmetric else 1
+    blocks = tuple(operator.blocks(at_least)) if automatic else (operator,)
+    exchange = vamp.exchange if name == "vamp" else gamp.exchange
+    return Solver(name, operator, blocks, exchange, prepared.learn, reestimates=automatic)
+
+
+def _start(
+    prepared: Prepared, solver: Solver, init: Any, request: Request
+) -> tuple[State, Array | None]:
+    """The first state and, if it is spectral, its predicted overlap."""
+    problem = prepared.problem
+    if isinstance(init, str):
+        checks.choice("init, unless an array or a result,", init, ("auto", "prior", "spectral"))
+        if init == "spectral" or (init == "auto" and problem.channel.is_symmetric):
+            return starts.from_spectrum(solver, problem, request)
+    if request.preprocess is not None:
+        raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
+    if isinstance(init, str):
+        return starts.from_prior(solver, problem), None
+    guess, error = (init.x, init.predicted_mse) if isinstance(init, Result) else (init, 0.0)
+    x, _ = to_grid(
+        "init", checks.finite("init", checks.array("init", guess)), solver.operator.input_shape
+    )
+    if len(x) not in (1, len(prepared.unit)):
+        raise ValueError(f"init must hold {len(prepared.unit)} problems as y does, found {len(x)}")
+    if np.iscomplexobj(x) and not problem.prior.is_complex:
+        raise ValueError("init is complex, but the prior is real")
+    real = problem.power.dtype
+    x = (x / prepared.unit).astype(problem.z_dtype if problem.prior.is_complex else real)
+    error = (np.reshape(error, (-1, 1, 1)) / prepared.unit**2).astype(real)
+    return starts.from_guess(solver, problem, x, error), None
+
+
+def _warn(status: Array, expected: set[Status]) -> None:
+    for kind in sorted(set(map(Status, status.ravel())) - expected):
+        which = ""
+        if status.ndim:
+            failed = np.flatnonzero(status == kind)
+            which = f" on {len(failed)} of {len(status)} problems (first: {failed[0]})"
+        warnings.warn(f"No convergence{which}: {ADVICE[kind]}.", ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,110 @@
+"""What `recover` and `spectral` return."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute.types import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class History:
+    """Arrays with a row per iteration (row 0 is the start) and, for a batch, a column per problem.
+
+    A problem that has stopped has NaN in later rows.
+    """
+
+    predicted_mse: Array
+    step: Array  # mean of |x_t - x_{t-1}|^2
+    misfit: Array  # measured over predicted variance of the residuals: near 1 when all is well
+    damping: Array
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """What a callback is given. In a batch, problems that have stopped keep their last values."""
+
+    iteration: int
+    x: Array
+    predicted_mse: Any
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """An estimate of the signal, with its uncertainty and the way the run ended.
+
+    For a batch, `x` and `var` have a last axis over problems, `prior` and `channel` are tuples,
+    and `predicted_mse`, `status`, `converged` and `iterations` are arrays.
+    """
+
+    x: Array
+    var: Array  # the posterior variance of each entry
+    predicted_mse: Any  # the mean of var
+    status: Any
+    iterations: Any
+    solver: str
+    prior: Any
+    channel: Any
+    history: History
+
+    @property
+    def converged(self) -> Any:
+        """Whether the iteration settled, with residuals that agree with the fitted model."""
+        return self.status == "converged"
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Bounds (low, high) on each entry, from a Gaussian of the posterior's mean and variance.
+
+        For a complex signal, the real and imaginary parts of the bounds apply to those of x.
+        """
+        reach = NormalDist().inv_cdf((1 + checks.real("level", level, "(0, 1)")) / 2)
+        width = reach * np.sqrt(self.var)
+        if np.iscomplexobj(self.x):
+            width = width * ((1 + 1j) / 2**0.5)
+        return self.x - width, self.x + width
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the predicted error and the step size against the iteration."""
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            ax = plt.subplots()[1]
+        for values, label, style in [
+            (self.history.predicted_mse, "predicted mse", "C0-"),
+            (self.history.step, "mean squared step", "C1:"),
+        ]:
+            ax.semilogy(values, style)[0].set_label(label)
+        ax.set(xlabel="iteration", ylabel="per entry")
+        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        ax.legend()
+        return ax
+
+    def __repr__(self) -> str:
+        if np.ndim(self.status):
+            ending = f"{self.converged.sum()} of {len(self.status)} problems converged"
+            span = f"{self.predicted_mse.min():.3g} to {self.predicted_mse.max():.3g}"
+            details = [f"predicted mse: {span}"]
+        else:
+            ending = f"{self.status} after {self.iterations} iterations"
+            details = [
+                f"predicted mse: {self.predicted_mse:.3g}",
+                f"prior: {self.prior}",
+                f"channel: {self.channel}",
+            ]
+        lines = [f"{self.solver.upper()}: {ending}", f"x: {self.x.dtype} {self.x.shape}", *details]
+        return "\n  ".join(lines)
+
+
+@dataclass(frozen=True, eq=False)
+class SpectralResult:
+    """The spectral estimate, scaled to the signal's norm. For a batch, values are per problem."""
+
+    x: Array
+    overlap: Any  # predicted squared correlation with the signal; 0 below the weak threshold
+    eigenvalue: Any  # the largest of A^H diag(T) A, with A's rows scaled to unit norm

@@ -1,0 +1,1 @@
+"""The message-passing iterations, their starts, and the one loop that runs them."""

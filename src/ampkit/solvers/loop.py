@@ -1,0 +1,119 @@
+"""The one loop: it owns stopping, damping, the history, and each problem's status."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import map_leaves, take
+from ampkit.compute.types import Array
+from ampkit.solvers.progress import Progress, per_problem
+from ampkit.solvers.state import Estimate, Solver, State
+from ampkit.solvers.status import Status
+from ampkit.solvers.step import step
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_iter: int
+    tol: float
+    damping: float | None  # None raises it from 0 when the iterates ask
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """For each problem, the estimate that is returned and how its run ended."""
+
+    estimate: Estimate
+    status: Array
+    iterations: Array
+    history: Array  # (iteration, [predicted mse, step, misfit, damping], problem)
+
+
+def run(
+    solver: Solver,
+    state: State,
+    settings: Settings,
+    observe: Callable[[int, Array, Estimate], None] | None = None,
+) -> Outcome:
+    """Iterate until each problem has settled, diverged or used up its steps.
+
+    `observe` is given the iteration's number, the problems that still run, and their estimates.
+    """
+    batch, tol, gain = len(state.floor), settings.tol, solver.operator.gain
+    mse, noise = per_problem(ew.average(state.estimate.var), state.estimate.channel.var)
+    progress, older_x = Progress(mse), state.estimate.x
+    running, damping = np.arange(batch), np.full(batch, settings.damping or 0.0)
+    status = np.full(batch, Status.MAX_ITER, object)
+    iterations, best = np.zeros(batch, int), np.zeros(batch, int)
+    kept, history = {0: (running, state.estimate)}, [(running, progress, damping)]
+    rounding = (32 * ew.epsilon(state.floor)) ** 2
+    # Stated noise sets the final error. Otherwise it falls for ever, and tol says where to stop.
+    noisy = (noise > 0) & ("channel.var" not in solver.learn)
+    target = np.where(noisy, rounding, max(0.25 * tol**4, 10 * rounding))[()]
+    if observe:
+        observe(0, running, state.estimate)
+
+    for iteration in range(1, settings.max_iter + 1):
+        old_x, damped = state.estimate.x, iteration > 1 and damping.any()
+        with np.errstate(all="ignore"):
+            weight = damping.astype(state.floor.dtype)[:, None, None] if damped else None
+            state, residuals = step(solver, state, weight)
+            progress = progress.after(state.estimate, old_x, older_x, residuals, gain)
+            solved = progress.solved(target)
+            finished = (solved | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
+        history.append((running, progress, damping))
+        if settings.damping is None:
+            damping = progress.damping_after(damping)
+        older_x = old_x
+
+        # The residual speaks for the estimate that went in, and on trust for the last one.
+        fine = (progress.residual < 1.2 * progress.least_residual) | (tol == 0)
+        best[running[fine]] = iteration - 1
+        if iteration == settings.max_iter:
+            best[running[fine & ~progress.diverged]] = iteration
+        kept = {t: kept[t] for t in kept.keys() & set(best.tolist())}
+        kept[iteration] = (running, state.estimate)
+        iterations[running] = iteration
+        if observe:
+            observe(iteration, running, state.estimate)
+
+        ended = finished | progress.diverged
+        if ended.any():
+            with np.errstate(all="ignore"):
+                wrong = progress.contradicts_model(state.estimate, solved)
+            best[running[finished]] = iteration
+            status[running[finished]] = Status.CONVERGED
+            status[running[finished & wrong]] = Status.MODEL_MISMATCH
+            status[running[progress.diverged]] = Status.DIVERGED
+            if ended.all():
+                break
+            carried = (state, progress, older_x, running, damping, target)
+            state, progress, older_x, running, damping, target = take(carried, ~ended)
+
+    table = np.full((len(history), 4, batch), np.nan)
+    for row, (running, progress, damping) in zip(table, history, strict=True):
+        for line, values in zip(
+            row, (progress.mse, progress.step, progress.misfit, damping), strict=True
+        ):
+            line[running] = values
+    return Outcome(_assemble(kept, best), status, iterations, table)
+
+
+def _assemble(kept: dict[int, tuple[Array, Estimate]], best: Array) -> Estimate:
+    """One estimate in which each problem comes from its own best iteration."""
+    chosen = [
+        (index, best[index] == t, estimate) for t, (index, estimate) in kept.items() if t in best
+    ]
+    if len(chosen) == 1:
+        return chosen[0][2]
+
+    def merge(*arrays: Array) -> Array:
+        shape = np.broadcast_shapes(*(np.shape(array)[1:] for array in arrays))
+        merged = np.empty((len(best), *shape), np.result_type(*arrays))
+        for (index, wanted, _), array in zip(chosen, arrays, strict=True):
+            merged[index[wanted]] = take(array, wanted)
+        return merged
+
+    return map_leaves(merge, *(estimate for *_, estimate in chosen))

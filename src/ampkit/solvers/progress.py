@@ -1,0 +1,119 @@
+"""Read a run's progress from its iterates: has it settled, is it oscillating, has it diverged?
+
+Each value has an entry per running problem. For one problem it is a NumPy scalar, whose
+arithmetic is ten times cheaper than that of an array.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ampkit.compute import elementwise as ew
+from ampkit.compute.fusion import fuse
+from ampkit.compute.types import Array
+from ampkit.solvers.residuals import Residuals
+from ampkit.solvers.state import Estimate
+
+_MAX_DAMPING = 0.85
+_BLOWUP = 1e6  # in variance, over that of the start
+
+
+def per_problem(*values: Array) -> Array:
+    """Arrays of shape (batch, 1, 1) as rows of a float64 table, or as scalars if batch is 1."""
+    table = np.concatenate(values, axis=1, dtype=float)
+    return table.ravel() if len(table) == 1 else table[..., 0].T
+
+
+def _movement(x: Array, old: Array, older: Array) -> tuple[Array, ...]:
+    step = x - old
+    return (
+        ew.average(ew.abs2(step)),
+        ew.average(ew.inner(step, old - older)),
+        ew.average(ew.abs2(x)),
+    )
+
+
+def _distance_to_message(x: Array, field: Array, precision: Array, var: Array) -> tuple[Array]:
+    scale = precision + 1e-30
+    distance = ew.abs2(field - scale * x) / scale + scale * var
+    return (ew.average(ew.where(precision > 0, distance, 1.0)),)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What one iteration showed."""
+
+    mse: Array
+    power: Array = np.nan  # of x
+    drift: Array = np.nan  # of the mse
+    step: Array = np.nan  # mean of |x - previous x|^2
+    turn: Array = np.nan  # cosine between the last two steps
+    rate: Array = np.nan  # this step's length over the last one's
+    slower_rate: Array = np.nan  # the larger of the last two rates
+    residual: Array = np.nan  # measured variance of the channel's input about its prediction
+    least_residual: Array = np.inf
+    misfit: Array = np.nan  # the residual over what the model accounts for
+    misfit_error: Array = np.nan
+    limit: Array = np.nan  # on the size of things, beyond which the run has diverged
+    diverged: Array = False
+
+    def after(
+        self, new: Estimate, old_x: Array, older_x: Array, residuals: Residuals, gain: float
+    ) -> "Progress":
+        step, along, power, mse, assumed, correction, uncertainty, excess = per_problem(
+            *fuse(_movement, new.x, old_x, older_x), ew.average(new.var), *vars(residuals).values()
+        )
+        residual = np.maximum(assumed + correction, 0.01 * assumed)
+        rate = (step / self.step) ** 0.5
+        size = residual + gain * (mse + power)
+        first = self.limit is np.nan
+        limit = _BLOWUP * (residual + gain * self.mse) if first else self.limit
+        return Progress(
+            mse=mse,
+            power=power,
+            drift=abs(mse - self.mse),
+            step=step,
+            turn=along * rate / step,
+            rate=rate,
+            slower_rate=rate if first else np.maximum(rate, self.rate),
+            residual=residual,
+            least_residual=np.fmin(residual, self.least_residual),
+            misfit=residual / (assumed - excess),
+            misfit_error=uncertainty / assumed,
+            limit=limit,
+            diverged=~(size < limit),
+        )
+
+    def settled(self, tol: float, rounding: float) -> Array:
+        """Whether the steps still to come would change the error by less than the share `tol`."""
+        small = (self.step < 10 * tol * self.mse) & (self.drift < 10 * tol * self.mse)
+        stuck = (self.step <= rounding * self.power) & (self.drift <= 10 * tol * self.mse)
+        if not small.any():
+            return stuck
+        rate = np.minimum(self.slower_rate, 0.999)
+        # Slow steps may be a bottleneck that the iterates are about to pass: they count in full.
+        aligned = rate * np.where(rate < 0.8, np.clip(self.turn, 0, 1), 1)
+        ahead = self.step * rate * rate / (1 - rate * rate) * (1 + aligned) / (1 - aligned)
+        return (small & (ahead < 2 * tol * self.mse)) | stuck
+
+    def solved(self, relative_mse: Array) -> Array:
+        """Whether the error is below a target, with a last step that bears this out."""
+        target = relative_mse * self.power
+        return (self.mse < target) & (self.step < 100 * target)
+
+    def damping_after(self, damping: Array) -> Array:
+        """More damping where the steps turn back on themselves and do not shrink."""
+        restless = (self.rate > 0.9) & (self.turn < -0.25)
+        if not restless.any():
+            return damping
+        return np.where(restless, np.minimum(1 - 0.8 * (1 - damping), _MAX_DAMPING), damping)
+
+    def contradicts_model(self, estimate: Estimate, solved: Array) -> Array:
+        """Whether the residuals of y, or of the message to x, are not as the model predicts."""
+        # A run that stops in free fall is always ahead of its last prediction.
+        worst = np.maximum(self.misfit, np.where(solved, 0, 1 / self.misfit))
+        belief = (estimate.x, estimate.field, estimate.precision, estimate.var)
+        (distance,) = per_problem(*fuse(_distance_to_message, *belief))
+        return (worst > 1.5 + 5 * self.misfit_error) | (
+            distance > 1.5 + 8 / estimate.x[0].size ** 0.5
+        )

@@ -1,0 +1,53 @@
+"""Consult the channel, and measure whether its residuals are as large as they should be."""
+
+from dataclasses import dataclass
+
+from ampkit.channels import Channel
+from ampkit.compute import elementwise as ew
+from ampkit.compute.types import Array
+
+
+def consult(
+    channel: Channel, y: Array, observed: Array | None, p: Array, var: Array, unit: Array
+) -> tuple[Array, ...]:
+    """The channel's residual and curvature for z ~ N(p, var), then the averages for `measure`.
+
+    `unit` is a typical total variance; it keeps the averages within range in float32.
+    """
+    total = var + channel.var
+    residual, curvature = channel.score(y, p, total)
+    weight = unit / total
+    square = weight * weight
+    if observed is not None:
+        residual, curvature, square = residual * observed, curvature * observed, square * observed
+    # The slope of the log-evidence in log(total). Its mean is 0 when the model is right.
+    surprise = (ew.abs2(residual) - curvature) * total * weight
+    sums = (surprise, surprise * surprise, curvature * total * square, square)
+    return residual, curvature, *map(ew.average, sums)
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """The variance of u about p: as assumed, as the data correct it, and the latter's error."""
+
+    assumed: Array
+    correction: Array
+    uncertainty: Array
+    excess: Array  # the part of `assumed` that the model does not account for
+
+
+def measure(
+    averages: list[tuple[Array, ...]], sizes: list[int], half_dimension: float, excess: Array = 0.0
+) -> Residuals:
+    """One Fisher-scoring step in the variance, from each block's (unit, *averages)."""
+    unit, slope, outer, curvature, weight = averages[-1]
+    for (own_unit, *sums), size in zip(averages[:-1], sizes, strict=False):
+        ratio = unit / own_unit
+        share = ratio * (size / sizes[-1])
+        slope, square = slope + sums[0] * share, ratio * share
+        outer, curvature = outer + sums[1] * square, curvature + sums[2] * square
+        weight = weight + sums[3] * square
+    # Each estimate of the information fails somewhere, and none can exceed that of u itself.
+    information = ew.minimum(ew.maximum(outer * half_dimension, curvature), weight) + 1e-9
+    error = unit / ew.sqrt(information * (sizes[-1] * half_dimension))
+    return Residuals(unit, unit * slope / information, error, excess)

@@ -1,0 +1,75 @@
+"""What a solver is given, and what it carries from one iteration to the next.
+
+Every array has shape (batch, rows, columns), or broadcasts against that.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ampkit.channels import Channel
+from ampkit.compute.types import Array
+from ampkit.operators import Operator
+from ampkit.priors import Prior
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The measurements from one block of rows. `observed` is 1 or 0, or None if all are 1."""
+
+    y: Array
+    observed: Array | None
+
+
+@dataclass(frozen=True)
+class Link:
+    """The last message (field, precision) that a block of rows sent to x.
+
+    `memory` is what that message was made from, on the side of z. The block takes it back out of
+    A x, so as not to hear its own echo: this is the Onsager correction. In GVAMP the memory is
+    itself a message, of precision `memory_precision`.
+    """
+
+    field: Array
+    precision: Array
+    memory: Array
+    memory_precision: Array = 0.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The belief about x, and the fitted model behind it."""
+
+    x: Array
+    var: Array
+    field: Array
+    precision: Array
+    prior: Prior
+    channel: Channel
+
+
+@dataclass(frozen=True)
+class State:
+    estimate: Estimate
+    links: tuple[Link, ...]
+    readings: tuple[Readings, ...]
+    floor: Array  # the least variance that is granted to z
+    excess: Array  # variance of z beyond what the model accounts for, as measured
+
+
+# (block, x, var, link, channel, readings, slack) -> (new link, residual averages)
+Exchange = Callable[..., tuple[Link, tuple[Array, ...]]]
+
+
+@dataclass(frozen=True)
+class Solver:
+    name: str
+    operator: Operator
+    blocks: tuple[Operator, ...]
+    exchange: Exchange
+    learn: frozenset[str]
+    reestimates: bool  # whether the variance of z follows the residuals when the noise is held
+
+    def learns(self, owner: str, values: dict[str, Any]) -> dict[str, Any]:
+        """Those of a model's new parameter values that are not held."""
+        return {name: value for name, value in values.items() if f"{owner}.{name}" in self.learn}

@@ -1,0 +1,40 @@
+"""How a run ended, and what to do about it."""
+
+from enum import StrEnum
+
+
+class ConvergenceWarning(UserWarning):
+    """The estimate is the best that was found, but the solver does not vouch for it."""
+
+
+class Status(StrEnum):
+    CONVERGED = "converged"
+    MAX_ITER = "max_iter"
+    DIVERGED = "diverged"
+    UNSUITABLE_MATRIX = "unsuitable_matrix"
+    MODEL_MISMATCH = "model_mismatch"
+    BELOW_THRESHOLD = "below_threshold"
+
+
+ADVICE = {
+    Status.MAX_ITER: (
+        "the iteration had not settled after max_iter steps. It is slow or restless near the "
+        "least number of measurements that suffices: raise max_iter, or add measurements"
+    ),
+    Status.DIVERGED: (
+        "the iteration diverged. The problem may be too small, or the model far from the data: "
+        "leave damping='auto' and learn=True, or try damping=0.7"
+    ),
+    Status.UNSUITABLE_MATRIX: (
+        "GAMP needs a matrix of independent zero-mean entries, and this one's are correlated or "
+        "have a mean. Centre or whiten A, and y with it"
+    ),
+    Status.MODEL_MISMATCH: (
+        "the residuals are not those that the model predicts. The prior or the noise level is "
+        "likely wrong: check them, or pass learn=True"
+    ),
+    Status.BELOW_THRESHOLD: (
+        "the spectral method found no trace of the signal: the problem is below its weak-recovery "
+        "threshold. Add measurements, check the channel, or pass a guess as init"
+    ),
+}

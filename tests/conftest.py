@@ -1,0 +1,29 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ampkit.compute import fusion, matrix
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Independently computed state-evolution values, by name."""
+    entries = json.loads(Path(__file__).with_name("reference_values.json").read_text())["values"]
+    return {entry["id"]: pytest.approx(np.array(entry["value"]), rel=1e-5) for entry in entries}
+
+
+@pytest.fixture
+def compile_everything(monkeypatch):
+    """Call this to send even small problems through the compiled kernels. It counts launches."""
+    launches = []
+
+    def switch():
+        run = fusion.jit.run
+        monkeypatch.setattr(fusion, "MIN_ENTRIES", 16)
+        monkeypatch.setattr(matrix, "MIN_ENTRIES", 1)
+        monkeypatch.setattr(fusion.jit, "run", lambda *args: (launches.append(args[0]), run(*args)))
+        return launches
+
+    return switch
