@@ -100,7 +100,7 @@ class Loop:
         arrays = (*self._trace.arrays, *self.outputs)
         calls = [(*job, self._scalars, part, *arrays) for job, part in zip(jobs, sums, strict=True)]
         jit.run(self.source + entry.format(names=self.names), calls)
-        averages = (sum(sums) / (rows * columns)).astype(self._trace.dtype)
+        averages = (sums.sum(axis=0) / (rows * columns)).astype(self._trace.dtype)
         means, outputs = iter(averages.T[:, :, None, None]), iter(self.outputs)
 
         def concrete(result: Array) -> Array:

@@ -45,20 +45,25 @@ def top_eigenpair(
     Stops when the residual over the gap, which bounds the sine of the error, is below `angle`.
     Vectors have shape (1, rows, columns). Restarts when the basis would outgrow its budget.
     """
+    from scipy.linalg import eigh_tridiagonal
+
     capacity = min(max(12, _BASIS_BYTES // start.nbytes), start.size)
     vector, size = _linear_combination([start], [1.0])
     steps, runner_up = 0, -np.inf
     while True:
         basis, sizes = [vector], [size]  # basis vectors are kept unnormalised
-        tridiagonal = np.zeros((min(capacity, max_steps) + 1,) * 2)
+        diagonal = []
         for k in range(capacity):
             image = product(basis[k])
-            alpha = tridiagonal[k, k] = fuse(_overlap, basis[k], image)[0].item() / sizes[k] ** 2
+            alpha = fuse(_overlap, basis[k], image)[0].item() / sizes[k] ** 2
+            diagonal.append(alpha)
             following, beta = _linear_combination(
                 [image, basis[k], basis[k - 1]],
                 [1 / sizes[k], -alpha / sizes[k], -sizes[k] / sizes[k - 1] if k else 0.0],
             )
-            values, vectors = np.linalg.eigh(tridiagonal[: k + 1, : k + 1])
+            values, vectors = eigh_tridiagonal(
+                diagonal, sizes[1 : k + 1], select="i", select_range=(max(k - 1, 0), k)
+            )
             runner_up = max(runner_up, values[-2]) if k else runner_up
             steps += 1
             accurate = steps >= _MIN_STEPS and (
@@ -68,7 +73,6 @@ def top_eigenpair(
             done = accurate or exhausted or steps >= max_steps
             if done:
                 break
-            tridiagonal[k + 1, k] = beta
             basis.append(following)
             sizes.append(beta)
         weights = (vectors[:, -1] / sizes[: k + 1]).tolist()

@@ -2,7 +2,7 @@
 
 Only full-size arrays become symbols. What a formula computes from parameters alone is evaluated
 by NumPy and enters the code as an input, so one kernel serves every parameter value. Complex
-values are recorded as pairs of reals and inputs keep their precision, which lets the loop vectorise.
+values are recorded as pairs of reals and inputs keep their precision, so the loop vectorises.
 """
 
 from collections.abc import Callable

@@ -51,7 +51,8 @@ def run(
     rounding = (32 * ew.epsilon(state.floor)) ** 2
     # Stated noise sets the final error. Otherwise it falls for ever, and tol says where to stop.
     noisy = (noise > 0) & ("channel.var" not in solver.learn)
-    target = np.where(noisy, rounding, max(0.25 * tol**4, 10 * rounding))[()]
+    relative = np.where(noisy, rounding, max(0.25 * tol**4, 10 * rounding))[()]
+    target = (relative, 10 * rounding * mse)  # the second is for a signal that is zero
     if observe:
         observe(0, running, state.estimate)
 
@@ -61,7 +62,7 @@ def run(
             weight = damping.astype(state.floor.dtype)[:, None, None] if damped else None
             state, residuals = step(solver, state, weight)
             progress = progress.after(state.estimate, old_x, older_x, residuals, gain)
-            solved = progress.solved(target)
+            solved = progress.solved(*target)
             finished = (solved | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
         history.append((running, progress, damping))
         if settings.damping is None:

@@ -96,9 +96,9 @@ class Progress:
         ahead = self.step * rate * rate / (1 - rate * rate) * (1 + aligned) / (1 - aligned)
         return (small & (ahead < 2 * tol * self.mse)) | stuck
 
-    def solved(self, relative_mse: Array) -> Array:
+    def solved(self, relative_mse: Array, least_mse: Array) -> Array:
         """Whether the error is below a target, with a last step that bears this out."""
-        target = relative_mse * self.power
+        target = relative_mse * self.power + least_mse
         return (self.mse < target) & (self.step < 100 * target)
 
     def damping_after(self, damping: Array) -> Array:

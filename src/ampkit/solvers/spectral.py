@@ -17,7 +17,8 @@ from ampkit.solvers.spectral_law import Law, Preprocess, apply_preprocess, relat
 from ampkit.solvers.state import Readings
 
 _LAW_POINTS = 2**15
-_MAX_STEPS = 200
+_DEEPEST_WEIGHT = 200
+_MAX_STEPS = 500
 _ROUGH_ANGLE, _FINE_ANGLE = 0.2, 0.02
 
 
@@ -124,6 +125,9 @@ def _weighted_parts(
         rows = ew.maximum(block.spread(1.0) / gain, 1e-6)
         (m,) = fuse(relative_power, data.y, zero, power * rows, channel)
         weights = apply_preprocess(request.preprocess, m)
+        if request.preprocess is not None and (top := weights.max()) > 0:
+            # The optimal T is unbounded below, where it adds nothing but Lanczos steps.
+            weights = np.maximum(weights, -_DEEPEST_WEIGHT * top)
         if data.observed is not None:
             weights, m = weights * data.observed, np.where(data.observed, m, 1)
         parts.append(Part(block, weights, rows, block.gather(1 / rows)))
@@ -131,8 +135,8 @@ def _weighted_parts(
             rng.integers(m.size, size=_LAW_POINTS * m.size // n + 1) if n > _LAW_POINTS else ...
         )
         points.append([weights.ravel()[chosen], m.ravel()[chosen]])
-    sample = np.concatenate(points, axis=1, dtype=float)
-    return tuple(parts), Law(*sample, 1 / sample.shape[1], n / blocks[0].shape[1], request.unitary)
+    weights, m = np.concatenate(points, axis=1, dtype=float)
+    return tuple(parts), Law(weights, m, 1 / len(m), n / blocks[0].shape[1], request.unitary)
 
 
 def leading_eigenvector(
@@ -172,7 +176,7 @@ def leading_eigenvector(
         return fuse(_add, first, tuple(rest), whiten if np.ndim(whiten) else whiten**2)[0]
 
     angle = _ROUGH_ANGLE if request.rough else _FINE_ANGLE
-    eigenvalue, vector = top_eigenpair(product, start, angle, _MAX_STEPS // (1 if overlap else 5))
+    eigenvalue, vector = top_eigenpair(product, start, angle, _MAX_STEPS // (1 if overlap else 10))
     # The law presumes that y came from this model. The eigenvalue shows whether it did.
     if overlap and (seen := law.overlap_seen(eigenvalue)) < overlap - 0.1 - 6 / start.size**0.5:
         overlap = seen

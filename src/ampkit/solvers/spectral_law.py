@@ -3,7 +3,6 @@
 The law is a set of weighted points: quadrature nodes in theory, and the observed y in a solver.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -94,7 +93,7 @@ class Law:
             return max(excess(top + gap), self.noise_growth(top + gap) - 1)
 
         top = float(self.weights.max()) if self.unitary else max(float(self.weights.max()), 0.0)
-        scale = math.sqrt(self.mean(self.weights**2)) or 1.0
+        scale = abs(top) or float(np.median(np.abs(self.weights))) or 1.0
         gap = scale
         while either(gap) > 0:
             gap *= 4

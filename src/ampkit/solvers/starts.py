@@ -45,7 +45,8 @@ def split_rows(blocks: tuple[Operator, ...], readings: Readings) -> tuple[Readin
 
 
 def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
-    estimate = Estimate(*denoise(problem.prior, list(links)), problem.prior, problem.channel)
+    x, var, field, precision = denoise(problem.prior, list(links))
+    estimate = Estimate(x, var, field, precision, problem.prior, problem.channel)
     rounding = (32 * ew.epsilon(problem.power)) ** 2
     resolution = problem.channel.resolution(problem.count, solver.operator.shape[1])
     floor = problem.power * (rounding + resolution)
@@ -68,6 +69,12 @@ def from_prior(solver: Solver, problem: Problem) -> State:
     return _state(solver, problem, _silent_links(solver, problem))
 
 
+def _misfit(
+    z: Array, y: Array, observed: Array, channel: Channel, var: Array, unit: Array
+) -> tuple[Array, ...]:
+    return consult(channel, y, observed, z, var, unit)[2:]
+
+
 def from_guess(solver: Solver, problem: Problem, x: Array, least_error: Array) -> State:
     """Start at x, whose error is measured from how well it explains y."""
     state, operator = from_prior(solver, problem), solver.operator
@@ -76,14 +83,7 @@ def from_guess(solver: Solver, problem: Problem, x: Array, least_error: Array) -
     var = problem.power + ew.average(ew.abs2(z))
     for _ in range(20):
         unit = var + channel.var
-        averages = fuse(
-            lambda p, *args: consult(channel, *args[:2], p, *args[2:])[2:],
-            z,
-            y,
-            observed,
-            var,
-            unit,
-        )
+        averages = fuse(_misfit, z, y, observed, channel, var, unit)
         correction = measure([(unit, *averages)], [z[0].size], ew.half_dimension(z)).correction
         var = np.clip(var + correction, state.floor + 0.01 * var, 10 * var)
     error = np.maximum(var / operator.gain, least_error)
