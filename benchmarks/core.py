@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import textbook
-from harness import header, race, seconds
+from harness import main, race, seconds
 
 import ampkit as ak
 from ampkit import channels, operators, priors
@@ -99,7 +99,4 @@ def start():
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (small, sparse, phase, diffraction, start)}
-    header()
-    remarks = [line for name in sys.argv[1:] or groups for line in groups[name]() or ()]
-    print("", *remarks, sep="\n")
+    main(small, sparse, phase, diffraction, start)

@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import sys
 import time
 import tracemalloc
 
@@ -36,9 +37,13 @@ def steps_to_reach(iterates, truth, error, limit=2000):
     raise RuntimeError(f"the baseline did not reach an error of {error:.2e} in {limit} steps")
 
 
-def header():
+def main(*groups):
+    """Run the groups named on the command line, or all. Each prints rows and may return remarks."""
     print("| Work | Error | Steps, ours / baseline | Ours | Baseline | Speed-up | Memory | Reads |")
     print("|---|---|---|---|---|---|---|---|")
+    named = {group.__name__: group for group in groups}
+    remarks = [line for name in sys.argv[1:] or named for line in named[name]() or ()]
+    print("", *remarks, sep="\n")
 
 
 def race(name, solve, baseline, truth, read=None, **timing):

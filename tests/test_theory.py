@@ -49,7 +49,7 @@ def test_scalar_functions(reference):
             COMPLEX,
             channels.Magnitude(),
             2.4,
-            {"preprocess": bounded(0.3), "ensemble": Unitary(0.8)},
+            {"preprocess": bounded(0.3), "ensemble": Unitary(observed=0.8)},
         ),
     ],
 )
@@ -151,7 +151,12 @@ def test_weak_threshold(prior, weak):
         (COMPLEX, lambda s: operators.gaussian(3000, 1000, complex=True, rng=s), 3, None),
         (priors.Binary(), lambda s: operators.gaussian(2400, 1600, rng=s), 1.5, None),
         (COMPLEX, lambda s: operators.coded_diffraction(3, (96, 96), rng=s), 3, "unitary"),
-        (COMPLEX, lambda s: operators.coded_diffraction(4, (96, 96), rng=s), 3.2, Unitary(0.8)),
+        (
+            COMPLEX,
+            lambda s: operators.coded_diffraction(4, (96, 96), rng=s),
+            3.2,
+            Unitary(observed=0.8),
+        ),
         (
             priors.BernoulliGaussian(0.3, complex=True),
             lambda s: operators.coded_diffraction(3, (96, 96), rng=s),

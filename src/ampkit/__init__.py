@@ -1,6 +1,6 @@
 """Approximate message passing: recover a signal from its measurements, and predict the error."""
 
-from ampkit import channels, operators, priors, theory
+from ampkit import channels, layers, operators, priors, theory
 from ampkit.metrics import overlap, relative_error
 from ampkit.recovery import recover, spectral
 from ampkit.results import History, Iterate, Result, SpectralResult
@@ -17,6 +17,7 @@ __all__ = [
     "SpectralResult",
     "Status",
     "channels",
+    "layers",
     "operators",
     "overlap",
     "priors",

@@ -7,7 +7,6 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.types import Array
-from ampkit.operators.base import grid
 from ampkit.preparation import Prepared
 from ampkit.results import Iterate
 from ampkit.solvers.state import Estimate
@@ -22,19 +21,21 @@ def observer(
     if callback is None and not progress:
         yield None
         return
-    problem = prepared.problem
-    dtype = problem.z_dtype if problem.prior.is_complex else problem.power.dtype
-    x = np.empty((len(prepared.unit), *grid(prepared.operator.input_shape)), dtype)
+    latest: list[Array] = []  # each layer, for every problem
     mse = np.empty_like(prepared.unit)
 
     def observe(iteration: int, running: Array, estimate: Estimate) -> None:
-        mse[running] = ew.average(estimate.var) * prepared.unit[running] ** 2
+        mse[running] = ew.average(estimate.signal.var) * prepared.unit[running] ** 2
         if progress:
             text = f"iteration {iteration}, predicted mse {mse.mean():.2e}"
             bar.update(task, description=text)
         if callback is not None:
-            x[running] = estimate.x
-            callback(Iterate(iteration, prepared.signal(x), prepared.each(mse.copy())))
+            if iteration == 0:
+                latest.extend(belief.x.copy() for belief in estimate.beliefs)
+            for values, belief in zip(latest, estimate.beliefs, strict=True):
+                values[running] = belief.x
+            layers = tuple(prepared.signal(values, layer=k) for k, values in enumerate(latest))
+            callback(Iterate(iteration, layers[-1], prepared.each(mse.copy()), layers))
 
     with ExitStack() as stack:
         if progress:

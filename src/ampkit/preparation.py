@@ -14,6 +14,7 @@ from ampkit.compute.types import Array
 from ampkit.operators import Operator, as_operator
 from ampkit.operators.base import from_grid, to_grid
 from ampkit.priors import Prior
+from ampkit.priors.network import check_chain
 from ampkit.solvers.starts import Problem
 from ampkit.solvers.state import Readings
 
@@ -34,11 +35,14 @@ class Prepared:
     unit: Array  # the user's x is unit times the solver's
     batched: bool
 
-    def signal(self, values: Array, degree: int = 1) -> Array:
+    def signal(self, values: Array, degree: int = 1, layer: int = -1) -> Array:
         """A solver's x (or, with degree 2, its variance) in the user's units and shape."""
         unit = self.unit.astype(values.real.dtype)
         values = values * unit if degree == 1 else values * unit * unit
-        return from_grid(values, self.operator.input_shape, self.batched)
+        weights = [each.W for each in self.prior.parts[1]]
+        shapes = [W.input_shape for W in weights[:1]] + [W.output_shape for W in weights[:-1]]
+        shapes.append(self.operator.input_shape)
+        return from_grid(values, shapes[layer], self.batched)
 
     def each(self, values: Array) -> Any:
         """An array with a value per problem, or that value alone if there is no batch."""
@@ -46,7 +50,9 @@ class Prepared:
 
 
 def _learned_names(learn: Any, prior: Prior, channel: Channel) -> set[str]:
-    known = {f"prior.{n}" for n in prior.learnable} | {f"channel.{n}" for n in channel.learnable}
+    known = {f"prior.{n}" for n in prior.parts[0].learnable} | {
+        f"channel.{n}" for n in channel.learnable
+    }
     if isinstance(learn, bool | np.bool_):
         return known if learn else set()
     if not isinstance(learn, Collection):
@@ -80,14 +86,25 @@ def _per_problem(model: T, batch: int, dtype: Any) -> T:
 
     def spread(value: Array) -> Array:
         kind = np.result_type(dtype, 1j) if ew.is_complex(value) else dtype
-        return np.full((batch, 1, 1), value, kind)
+        return np.full((batch, *(np.shape(value)[1:] or (1, 1))), value, kind)
 
     return map_leaves(spread, model)
 
 
 def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> Prepared:
     operator, y = as_operator(A), checks.array("y", y)
-    dtype = np.finfo(checks.floating(np.empty(0, np.result_type(operator.dtype, y))).dtype).dtype
+    if prior is not None:
+        checks.instance("prior", prior, Prior, "priors.Gaussian()")
+    weights = [layer.W for layer in prior.parts[1]] if prior is not None else []
+    if weights:
+        check_chain(
+            "A",
+            operator.input_shape,
+            f"the prior's layers[{len(weights) - 1}]",
+            weights[-1].output_shape,
+        )
+    promoted = np.result_type(y, *(W.dtype for W in (operator, *weights)))
+    dtype = np.finfo(checks.floating(np.empty(0, promoted)).dtype).dtype
     y = y.astype(np.result_type(dtype, 1j) if ew.is_complex(y) else dtype, copy=False)
     y, observed, batched = _readings(operator, y, mask)
 
@@ -97,16 +114,16 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     if prior is None:
         prior = priors.Gaussian(complex=operator.dtype.kind == "c" or ew.is_complex(y))
         names.add("prior.var")
-    checks.instance("prior", prior, Prior, "priors.Gaussian()")
     checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
     names |= _learned_names(learn, prior, channel)
     if channel.degree == 0:
         names.discard("prior.var")  # y says nothing of the scale
     is_complex = operator.dtype.kind == "c" or prior.is_complex
     channel.check(y, is_complex)
+    for name, W in [("A", operator), *((f"W of layers[{k}]", W) for k, W in enumerate(weights))]:
+        if not 0 < W.gain < np.inf:
+            raise ValueError(f"{name} must have a finite, non-zero norm in {W.dtype}")
     gain = operator.gain
-    if not 0 < gain < np.inf:
-        raise ValueError(f"A must have a finite, non-zero norm in {operator.dtype}")
 
     # Balance x and z about 1. A power of two changes no digit.
     size = np.full((len(y), 1, 1), (gain * prior.power) ** 0.5)
@@ -129,8 +146,14 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
         working_channel = evolve(working_channel, var=np.minimum(working_channel.var, most))
     if seen is not None:
         model_power, power = power, np.maximum(seen - working_channel.var, seen / count**0.5)
-        if "prior.var" in names and ("prior.mean" in names or prior.is_symmetric):
-            working_prior = working_prior.scaled(np.sqrt(power / model_power))
+        unbiased = not any(np.any(layer.offset) for layer in prior.parts[1])
+        if (
+            "prior.var" in names
+            and unbiased
+            and ("prior.mean" in names or prior.parts[0].is_symmetric)
+        ):
+            latent = working_prior.parts[0].scaled(np.sqrt(power / model_power))
+            working_prior = working_prior.with_latent(latent)
 
     problem = Problem(
         Readings(y, None if observed is None else observed.astype(dtype)),

@@ -18,7 +18,7 @@ from ampkit.results import Iterate, Result, SpectralResult
 from ampkit.solvers import gamp, loop, starts, vamp
 from ampkit.solvers.spectral import Request
 from ampkit.solvers.spectral_law import Preprocess
-from ampkit.solvers.state import Solver, State
+from ampkit.solvers.state import Exchange, Solver, State
 from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
 
 _PHASELESS_BLOCKS = 4
@@ -99,7 +99,12 @@ def recover(
     prepared = prepare(A, y, prior, channel, mask, learn)
     chosen = _solver(prepared, solver, automatic=settings.damping is None)
     with observer(prepared, callback, progress) as observe:
-        request = Request(preprocess, chosen.name == "vamp", settings.damping is None, _seed(rng))
+        request = Request(
+            preprocess,
+            chosen.exchange is vamp.exchange_diagonal,
+            settings.damping is None,
+            _seed(rng),
+        )
         state, overlap = _start(prepared, chosen, init, request)
         outcome = loop.run(chosen, state, settings, observe)
     result = build_result(prepared, chosen, outcome, overlap)
@@ -153,13 +158,18 @@ def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
     operator = prepared.operator
     if name == "auto":
         name = "vamp" if operator.has_orthogonal_columns else "gamp"
-    if name == "vamp" and not operator.has_orthogonal_columns:
-        raise ValueError("solver='vamp' needs an operator whose A^H A is diagonal: use 'gamp'")
-    # Phase retrieval oscillates unless it is damped or, better, split into blocks.
-    at_least = _PHASELESS_BLOCKS if prepared.channel.is_symmetric else 1
-    blocks = tuple(operator.blocks(at_least)) if automatic else (operator,)
-    exchange = vamp.exchange if name == "vamp" else gamp.exchange
-    return Solver(name, operator, blocks, exchange, prepared.learn, reestimates=automatic)
+    exchange: Exchange = gamp.exchange
+    blocks = [operator]
+    if name == "vamp":
+        diagonal = operator.has_orthogonal_columns
+        exchange = vamp.exchange_diagonal if diagonal else vamp.exchange_factorised
+    if automatic and exchange is not vamp.exchange_factorised:
+        # Phase retrieval oscillates unless it is damped or, better, split into blocks.
+        if prepared.channel.is_symmetric:
+            blocks = operator.blocks(_PHASELESS_BLOCKS)
+        elif not prepared.prior.parts[1]:  # every block would cross the layers again
+            blocks = operator.blocks(1)
+    return Solver(name, operator, tuple(blocks), exchange, prepared.learn, reestimates=automatic)
 
 
 def _start(

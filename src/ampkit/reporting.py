@@ -22,28 +22,32 @@ def upright_phase(x: Array) -> Array:
     return np.where(total == 0, 1, np.sign(total).conjugate())
 
 
-def _fitted(prepared: Prepared, solver: Solver, owner: str, model: Any) -> Any:
+def _fitted(
+    prepared: Prepared, solver: Solver, owner: str, given: Any, model: Any
+) -> tuple[Any, ...]:
     """The user's model with the learned parameters, for each problem; held ones stay exact."""
-    given = getattr(prepared, owner)
     learned = solver.learns(owner, {name: getattr(model, name) for name in model.learnable})
 
     def single(k: int) -> Any:
         values = {n: map_leaves(lambda a: a[k].item(), value) for n, value in learned.items()}
         return evolve(given, **values)
 
-    return tuple(map(single, range(len(prepared.unit)))) if prepared.batched else single(0)
+    return tuple(map(single, range(len(prepared.unit))))
 
 
 def build_result(
     prepared: Prepared, solver: Solver, outcome: Outcome, start_overlap: Array | None
 ) -> Result:
     estimate, status, unit = outcome.estimate, outcome.status.copy(), prepared.unit
-    x, var, phase = estimate.x, estimate.var, 1.0
+    x, var, phase = estimate.signal.x, estimate.signal.var, 1.0
     power = prepared.problem.power / solver.operator.gain
     if start_overlap is not None and estimate.channel.is_symmetric:
         lost = (ew.average(var) > 0.1 * power).ravel()
         status[(start_overlap == 0) & lost] = Status.BELOW_THRESHOLD
-    if solver.name == "gamp" and solver.operator.correlation > MOST_CORRELATION:
+    crossed = [layer.W for layer in prepared.prior.parts[1]] + [solver.operator] * (
+        solver.name == "gamp"
+    )
+    if any(W.correlation > MOST_CORRELATION for W in crossed):
         status[:] = Status.UNSUITABLE_MATRIX
     unfounded = (status == Status.DIVERGED) | (status == Status.UNSUITABLE_MATRIX)
     if unfounded.any():
@@ -51,16 +55,33 @@ def build_result(
         var = np.where(unfounded[:, None, None], np.maximum(var, power), var)
     if estimate.channel.is_symmetric and prepared.prior.is_symmetric:
         phase = upright_phase(x)
-        x = x * phase
     history = outcome.history * unit.ravel() ** np.array([[2], [2], [0], [0]])
+    means = [belief.x * phase for belief in estimate.beliefs]
+    variances = [*(belief.var for belief in estimate.beliefs[:-1]), var]
+    layers = tuple(prepared.signal(mean, layer=k) for k, mean in enumerate(means))
+    layer_var = tuple(
+        prepared.signal(np.broadcast_to(variance, mean.shape), degree=2, layer=k)
+        for k, (mean, variance) in enumerate(zip(means, variances, strict=True))
+    )
+    latents = _fitted(
+        prepared,
+        solver,
+        "prior",
+        prepared.prior.parts[0],
+        estimate.prior.parts[0].scaled(unit * phase),
+    )
+    priors = tuple(map(prepared.prior.with_latent, latents))
+    channels = _fitted(prepared, solver, "channel", prepared.channel, estimate.channel.scaled(unit))
     return Result(
-        x=prepared.signal(x),
-        var=prepared.signal(np.broadcast_to(var, x.shape), degree=2),
+        x=layers[-1],
+        var=layer_var[-1],
+        layers=layers,
+        layer_var=layer_var,
         predicted_mse=prepared.each(ew.average(var) * unit**2),
         status=prepared.each(status.astype(str)),
         iterations=prepared.each(outcome.iterations),
         solver=solver.name,
-        prior=_fitted(prepared, solver, "prior", estimate.prior.scaled(unit * phase)),
-        channel=_fitted(prepared, solver, "channel", estimate.channel.scaled(unit)),
+        prior=priors if prepared.batched else priors[0],
+        channel=channels if prepared.batched else channels[0],
         history=History(*(history if prepared.batched else history[..., 0]).swapaxes(0, 1)),
     )

@@ -33,6 +33,7 @@ class Iterate:
     iteration: int
     x: Array
     predicted_mse: Any
+    layers: tuple[Array, ...]  # as in `Result`
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,6 +53,8 @@ class Result:
     prior: Any
     channel: Any
     history: History
+    layers: tuple[Array, ...]  # for a Network the latent, then each layer's output; the last is x
+    layer_var: tuple[Array, ...]
 
     @property
     def converged(self) -> Any:

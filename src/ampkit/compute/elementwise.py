@@ -83,6 +83,16 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     return total
 
 
+def mixture_moments(
+    weights: Sequence[Array], means: Sequence[Array], variances: Sequence[Array]
+) -> tuple[Array, Array]:
+    """The mean and variance of a mixture whose weights sum to 1, without cancellation."""
+    terms = [weight * mean for weight, mean in zip(weights, means, strict=True)]
+    total = sum(terms[1:], terms[0])
+    terms = [w * (abs2(m - total) + v) for w, m, v in zip(weights, means, variances, strict=True)]
+    return total, sum(terms[1:], terms[0])
+
+
 def average(x: Array) -> Array:
     """The mean over each problem of a (batch, rows, columns) array, keeping the axes.
 

@@ -54,3 +54,23 @@ def gaussian_size(var: float, finest: float, is_complex: bool) -> tuple[Array, A
     if is_complex:
         return size, weights * 2 * size / var * np.exp(-size * size / var)
     return size, weights * 2 * normal_density(size, var)
+
+
+@functools.cache
+def hermite(order: int) -> tuple[Array, Array]:
+    """Gauss's rule for the standard normal distribution."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    return nodes, weights / weights.sum()
+
+
+def two_points(values: Array, weights: Array) -> tuple[Array, Array]:
+    """A rule within the range of `values` that has their weighted moments up to the third."""
+    total = weights.sum()
+    mean = weights @ values / total
+    second, third = (weights @ (values - mean) ** k / total for k in (2, 3))
+    if not second > 0:
+        return np.array([mean]), np.array([total])
+    skew = third / (2 * second)
+    reach = math.sqrt(second + skew * skew)
+    signs = np.array([-1, 1])
+    return mean + skew + signs * reach, total * (1 - signs * skew / reach) / 2

@@ -84,3 +84,36 @@ def positive_gaussian(u: Array) -> tuple[Array, Array, Array, Array]:
         ew.where(in_tail, tail_hazard, bulk_hazard),
         ew.where(in_tail, tail_mass, 1 - lost),
     )
+
+
+def truncated_gaussian(
+    centre: Array, var: Array, low: Array | None, high: Array | None
+) -> tuple[Array, Array, Array, Array]:
+    """N(centre, var) on an interval, of which one end may be None: (mode, offset, variance, width).
+
+    The mean is mode + offset. The width is the mass over the density at the mode, over sqrt(2 pi).
+    """
+    deviation = ew.sqrt(var)
+    if low is None or high is None:
+        sign, edge = (1.0, low) if high is None else (-1.0, high)
+        mode = ew.maximum(centre, low) if high is None else ew.minimum(centre, high)
+    else:
+        # Measure from the end nearer the centre, so that the far end only takes a little away.
+        rightwards = centre + centre < low + high
+        sign, edge = ew.where(rightwards, 1.0, -1.0 + 0 * centre), ew.where(rightwards, low, high)
+        mode = ew.minimum(ew.maximum(centre, low), high)
+    near = (centre - edge) * (sign / deviation)
+    mean, variance, hazard, mass = positive_gaussian(near)
+    offset = ew.where(near < 0, mean, hazard)
+    if low is not None and high is not None:
+        length = (high - low) / deviation
+        reach = length - ew.maximum(near, 0.0)  # from the mode to the far end
+        far_mean, far_variance, _, far_mass = positive_gaussian(near - length)
+        lost = ew.decay(reach * (0.5 * reach - ew.minimum(near, 0.0))) * far_mass / mass
+        kept = ew.maximum(1 - lost, ew.epsilon(near))
+        apart = reach + far_mean - offset
+        variance = (variance - lost * (far_variance + apart * apart / kept)) / kept
+        variance = ew.minimum(ew.maximum(variance, 0.0), 0.25 * length * length)
+        offset = ew.minimum(ew.maximum(offset - lost * apart / kept, 0.0), reach)
+        mass = mass * kept
+    return mode, offset * (sign * deviation), variance * var, mass * deviation

@@ -9,8 +9,10 @@ import numpy as np
 
 from ampkit import checks
 from ampkit.compute import elementwise as ew
+from ampkit.compute import memory
 from ampkit.compute.fusion import Formula, fuse
 from ampkit.compute.types import Array, Shape
+from ampkit.operators.factorisation import Eigenbasis
 
 
 def grid(shape: Shape) -> tuple[int, int]:
@@ -33,6 +35,32 @@ def to_grid(name: str, values: Array, shape: Shape) -> tuple[Array, bool]:
 def from_grid(values: Array, shape: Shape, batched: bool) -> Array:
     """The inverse of `to_grid`."""
     return np.moveaxis(values.reshape(-1, *shape), 0, -1) if batched else values.reshape(shape)
+
+
+def regrid(values: Array, source: Shape, target: Shape) -> Array:
+    """Values that broadcast over shape `source`, as they are once that is reshaped to `target`."""
+    if source == target or values[0].size == 1:
+        return values
+    return np.broadcast_to(values, (len(values), *grid(source))).reshape(-1, *grid(target))
+
+
+def uneven(norms: Array, terms: float) -> Array | None:
+    """Squared norms over their mean, if they vary more than sums of `terms` iid squares do."""
+    deviation = norms / norms.mean() - 1
+    even = (
+        abs(deviation).max() < min(8 / terms**0.5, 0.7) and np.square(deviation).mean() < 4 / terms
+    )
+    return None if even else 1 + deviation
+
+
+def excess_correlation(fourth: float, rows: Array, columns: Array) -> float:
+    """A probe of sum(sigma^4)/sum(sigma^2)^2, over its value for independent entries.
+
+    `rows` and `columns` are squared norms. One probe's sampling error is discounted.
+    """
+    # Not dot products: BLAS threads would spin on for 0.1 s, and starve the kernels.
+    independent = sum(np.square(norms / norms.sum()).sum() for norms in (rows, columns))
+    return float(fourth / independent / (1 + 5 / min(rows.size, columns.size) ** 0.5))
 
 
 class Operator(ABC):
@@ -65,10 +93,42 @@ class Operator(ABC):
     def gain(self) -> float:
         """The mean squared norm of a row."""
 
-    @property
+    @cached_property
     def correlation(self) -> float:
         """How much wider the spectrum is than with independent entries, which give at most 1."""
-        return 1.0
+        real, (inputs, outputs) = (
+            np.finfo(self.dtype).dtype,
+            map(grid, (self.input_shape, self.output_shape)),
+        )
+        signs = np.random.default_rng(0).integers(2, size=(1, *inputs), dtype=np.int8) * 2 - 1
+        echo = self.adjoint(
+            self.forward(signs * real.type(1 / self.gain)).astype(self.dtype, copy=False)
+        )
+        one = np.ones((1, 1, 1), real)
+        rows = np.broadcast_to(self.spread(one), (1, *outputs))
+        columns = np.broadcast_to(self.gather(one), (1, *inputs))
+        return excess_correlation(float(ew.abs2(echo).sum()) / self.shape[0] ** 2, rows, columns)
+
+    def real_form(self) -> "Operator":
+        """The operator from a real x to the real parts of A x, followed by the imaginary parts."""
+        raise TypeError(f"solver='vamp' cannot take a real prior with this {type(self).__name__}")
+
+    def factorise(self) -> Eigenbasis:
+        """What VAMP needs to solve regularised least squares."""
+        raise TypeError(f"solver='vamp' cannot factorise this {type(self).__name__}: use 'gamp'")
+
+    @cached_property
+    def _factorisations(self) -> dict[bool, Eigenbasis]:
+        return {}
+
+    def factorisation(self, real_form: bool) -> Eigenbasis:
+        """That of this operator or of its real form, computed once."""
+        if real_form not in self._factorisations:
+            self._factorisations[real_form] = (self.real_form() if real_form else self).factorise()
+        return self._factorisations[real_form]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k != "_factorisations"}
 
     def sweep(self, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
         """(A^H s, s, *rest), where (s, *rest) = formula(A x, *args): a solver's one pass."""
@@ -103,6 +163,8 @@ class Operator(ABC):
 
     def to_dense(self) -> Array:
         """A new matrix that maps the flattened input to the flattened output."""
+        needed = self.shape[1] * (self.shape[1] + 2 * self.shape[0]) * self.dtype.itemsize
+        memory.require(needed, f"The dense form of {self}", "use A @ x and A.H @ y instead")
         identity = np.eye(self.shape[1], dtype=self.dtype).reshape(-1, *grid(self.input_shape))
         return self.forward(identity).reshape(self.shape[::-1]).T
 
@@ -124,10 +186,6 @@ class _Adjoint(Operator):
     @property
     def gain(self) -> float:
         return self.H.gain * self.shape[1] / self.shape[0]
-
-    @property
-    def correlation(self) -> float:
-        return self.H.correlation
 
     def spread(self, var: Array) -> Array:
         return self.H.gather(var)

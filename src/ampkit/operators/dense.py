@@ -8,10 +8,11 @@ import numpy as np
 
 from ampkit import checks
 from ampkit.compute import matrix as passes
-from ampkit.compute import threads
+from ampkit.compute import memory, threads
 from ampkit.compute.fusion import Formula
 from ampkit.compute.types import Array
-from ampkit.operators.base import Operator
+from ampkit.operators.base import Operator, excess_correlation, uneven
+from ampkit.operators.factorisation import Eigenbasis
 
 
 @dataclass(frozen=True)
@@ -22,16 +23,6 @@ class _Profile:
     rows: Array | None
     columns: Array | None
     correlation: float
-
-
-def _uneven(norms: Array, terms: int, dtype: Any) -> Array | None:
-    """Squared norms over their mean, if they vary more than sums of `terms` iid squares do."""
-    shares = norms / norms.mean()
-    deviation = shares - 1
-    even = (
-        abs(deviation).max() < min(8 / terms**0.5, 0.7) and np.square(deviation).mean() < 4 / terms
-    )
-    return None if even else shares.astype(dtype)[None, None]
 
 
 class Dense(Operator):
@@ -72,18 +63,20 @@ class Dense(Operator):
             if not self.matrix.any():
                 raise ValueError("A must have a non-zero entry, found only zeros")
             raise ValueError(f"A's entries are too large or small to square in {self.dtype}")
-        # Not dot products: BLAS threads would spin on for 0.1 s, and starve the kernel's.
-        independent = float(np.square(rows / total).sum() + np.square(columns / total).sum())
         (n, d), dtype = self.shape, np.finfo(self.dtype).dtype
-        # One probe's sampling error is not evidence.
-        correlation = fourth / independent / (1 + 5 / min(n, d) ** 0.5)
-        return _Profile(total / n, _uneven(rows, d, dtype), _uneven(columns, n, dtype), correlation)
+        row_shares, column_shares = (
+            None if shares is None else shares.astype(dtype)[None, None]
+            for shares in (uneven(rows, d), uneven(columns, n))
+        )
+        return _Profile(
+            total / n, row_shares, column_shares, excess_correlation(fourth, rows, columns)
+        )
 
     @property
     def gain(self) -> float:
         return self._profile.gain
 
-    @property
+    @cached_property
     def correlation(self) -> float:
         return self._profile.correlation
 
@@ -112,6 +105,32 @@ class Dense(Operator):
         block._profile = _Profile(whole.gain, rows, whole.columns, whole.correlation)
         block._compiles = self._compiles
         return block
+
+    def real_form(self) -> "Dense":
+        return Dense(np.concatenate([self.matrix.real, self.matrix.imag]))
+
+    def factorise(self) -> Eigenbasis:
+        (n, d), wide = self.shape, self.shape[0] <= self.shape[1]
+        double = np.result_type(self.dtype, float)
+        needed = (n * d + 4 * min(n, d) ** 2) * double.itemsize
+        memory.require(needed, f"Factorising {self}", "use solver='gamp'")
+        short = self.matrix.astype(double, copy=False)
+        short = short if wide else short.T.conj()
+        values, vectors = np.linalg.eigh(short @ short.T.conj())
+        resolution = 1e-14
+        # Squaring hides singular values below 1e-7 of the largest, and blurs those just above.
+        if self.dtype == double and np.any(
+            (values > 1e-15 * values[-1]) & (values < 1e-11 * values[-1])
+        ):
+            vectors, singular, _ = np.linalg.svd(short, full_matrices=False)
+            values, resolution = singular**2, 1e-24
+        basis = Dense(vectors.astype(self.dtype, copy=False))
+
+        def apply(values: Array, gains: Array) -> Array:
+            return basis.forward(gains * basis.adjoint(values))
+
+        resolution = max(resolution, (30 * float(np.finfo(self.dtype).eps)) ** 2)
+        return Eigenbasis(self, values, np.ones(len(values)), apply, resolution)
 
     def to_dense(self) -> Array:
         return self.matrix.copy()

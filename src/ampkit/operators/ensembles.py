@@ -7,6 +7,9 @@ import numpy as np
 from ampkit import checks
 from ampkit.compute.random import normal
 from ampkit.compute.types import Seed, Shape
+from ampkit.operators.blocks import Blocks
+from ampkit.operators.convolution import Convolution
+from ampkit.operators.coupling import Coupling
 from ampkit.operators.dense import Dense
 from ampkit.operators.diffraction import CodedDiffraction
 
@@ -54,3 +57,58 @@ def coded_diffraction(
     return CodedDiffraction(
         phases[np.random.default_rng(rng).integers(4, size=size, dtype=np.int8)]
     )
+
+
+def mcc(
+    outputs: int,
+    inputs: int,
+    shape: int | Shape,
+    taps: int | Shape,
+    *,
+    profile: Any = None,
+    complex: bool = False,
+    dtype: Any = float,
+    rng: Seed = None,
+) -> Convolution:
+    """The multichannel convolutional ensemble MCC(D, P, q, k), in one or two dimensions.
+
+    Taps are independent N(0, 1/(k P)). A `profile`, shaped like a filter, gives their relative
+    variances instead; it is scaled to sum to 1.
+    """
+    shape = checks.shape("shape", shape)
+    taps = checks.shape("taps", (taps,) * len(shape) if np.ndim(taps) == 0 else taps)
+    shares = (
+        np.ones(taps)
+        if profile is None
+        else checks.finite("profile", checks.array("profile", profile))
+    )
+    if shares.shape != taps or shares.dtype.kind == "c" or (shares < 0).any() or not shares.any():
+        raise ValueError(
+            f"profile must hold non-negative variances of shape {taps}, found {profile}"
+        )
+    size = (checks.count("outputs", outputs), checks.count("inputs", inputs), *taps)
+    filters = normal(np.random.default_rng(rng), size, _entry_type(dtype, complex))
+    filters *= np.sqrt(shares / (shares.sum() * inputs)).astype(filters.real.dtype)
+    return Convolution(filters, shape)
+
+
+def coupled(
+    coupling: Coupling,
+    block_size: int,
+    *,
+    complex: bool = False,
+    dtype: Any = float,
+    rng: Seed = None,
+) -> Blocks:
+    """A Gaussian matrix with this design, whose column blocks have `block_size` columns each."""
+    checks.instance("coupling", coupling, Coupling, "operators.Coupling.seeded(0.55, 0.35)")
+    size, generator = checks.count("block_size", block_size), np.random.default_rng(rng)
+
+    def block(rate: float, share: float) -> Any:
+        draw = gaussian(
+            max(1, round(rate * size)), size, complex=complex, dtype=dtype, rng=generator
+        )
+        return draw.matrix * share**0.5
+
+    design = zip(coupling.rates.tolist(), coupling.profile.tolist(), strict=True)
+    return Blocks([[block(rate, s) if s else None for s in shares] for rate, shares in design])

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from functools import reduce
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -14,21 +14,64 @@ from ampkit.compute.random import normal
 from ampkit.compute.types import Array, Seed, Shape
 from ampkit.model import Model
 
+if TYPE_CHECKING:
+    from ampkit.layers import Layer
+
 
 class Prior(Model, ABC):
-    """The distribution of each entry of the signal.
+    """The distribution of the signal: an entrywise latent prior, then any number of layers."""
+
+    @property
+    @abstractmethod
+    def is_complex(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def is_symmetric(self) -> bool:
+        """Whether the prior is blind to a global sign (if real) or phase (if complex)."""
+
+    @property
+    @abstractmethod
+    def power(self) -> Array:
+        """E|x|^2."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> tuple["Entrywise", tuple["Layer", ...]]:
+        """The latent prior and the layers."""
+
+    @abstractmethod
+    def with_latent(self, latent: "Entrywise") -> "Prior": ...
+
+    @abstractmethod
+    def marginal(self) -> "Entrywise":
+        """An entrywise prior that is close to this one."""
+
+    @abstractmethod
+    def sample(self, shape: int | Shape, rng: Seed = None) -> Array:
+        """Draw a signal."""
+
+    @abstractmethod
+    def scaled(self, factor: Array) -> Self:
+        """The prior of factor * x."""
+
+
+class Entrywise(Prior):
+    """A prior under which the entries of the signal are independent.
 
     A Gaussian message on x is a pair (field, precision). It stands for the observation
     field/precision = x + N(0, 1/precision), and stays defined at precision 0.
     """
 
     @property
-    @abstractmethod
-    def is_complex(self) -> bool: ...
+    def parts(self) -> tuple["Entrywise", tuple["Layer", ...]]:
+        return self, ()
 
-    @abstractmethod
-    def sample(self, shape: int | Shape, rng: Seed = None) -> Array:
-        """Draw a signal."""
+    def with_latent(self, latent: "Entrywise") -> Prior:
+        return latent
+
+    def marginal(self) -> "Entrywise":
+        return self
 
     @abstractmethod
     def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
@@ -41,10 +84,6 @@ class Prior(Model, ABC):
     @abstractmethod
     def landmarks(self) -> list[tuple[Array, Array]]:
         """Pairs (centre, variance) of bumps that cover the density, to place quadrature nodes."""
-
-    @abstractmethod
-    def scaled(self, factor: Array) -> Self:
-        """The prior of factor * x."""
 
     def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
         """Values per entry whose averages `learned` needs."""
@@ -64,13 +103,11 @@ class Prior(Model, ABC):
 
     @property
     def power(self) -> Array:
-        """E|x|^2."""
         mean, var = self.moments(0.0, 0.0)
         return ew.abs2(mean) + var
 
     @property
     def is_symmetric(self) -> bool:
-        """Whether the prior is blind to a global sign (if real) or phase (if complex)."""
         return not any(np.any(centre) for centre, _ in self.landmarks())
 
     def observations(self, precision: float) -> tuple[Array, Array]:
@@ -90,7 +127,7 @@ class Prior(Model, ABC):
         return r, weights * np.exp(self.log_density(r, 1 / precision))
 
 
-class Mixture(Prior):
+class Mixture(Entrywise):
     """A prior made of Gaussians and point masses."""
 
     @abstractmethod

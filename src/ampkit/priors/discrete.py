@@ -40,9 +40,8 @@ class Alphabet(Mixture):
         return tuple(weight * scale for weight in weights)
 
     def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
-        pairs = list(zip(self.statistics(field, precision), self.values, strict=True))
-        mean = sum(weight * value for weight, value in pairs)
-        return mean, sum(weight * ew.abs2(mean - value) for weight, value in pairs)
+        weights = self.statistics(field, precision)
+        return ew.mixture_moments(weights, self.values, [0.0] * len(weights))
 
 
 @dataclass(frozen=True)

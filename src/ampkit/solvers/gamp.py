@@ -2,33 +2,57 @@
 
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
+from ampkit.compute.fusion import Formula, fuse
 from ampkit.compute.types import Array
+from ampkit.layers import Layer
 from ampkit.operators import Operator
 from ampkit.solvers.residuals import consult
-from ampkit.solvers.state import Link, Readings
+from ampkit.solvers.state import Belief, Link, Readings
 
 
 def _rows(
-    z: Array, memory: Array, y: Array, observed: Array, channel: Channel, *variances: Array
+    z: Array, memory: Array, spread: Array, respond: Formula, *args: Array
 ) -> tuple[Array, ...]:
-    spread, var, unit = variances
-    return consult(channel, y, observed, z - spread * memory, var, unit)
+    return respond(z - spread * memory, *args)
+
+
+def _cross(
+    W: Operator, x: Array, spread: Array, link: Link, respond: Formula, *args: Array
+) -> tuple[Link, list[Array]]:
+    """Ask whatever follows W for (residual, curvature, *rest), and send the answer back to x."""
+    back, residual, curvature, *rest = W.sweep(x, _rows, link.memory, spread, respond, *args)
+    precision = W.gather(curvature)
+    return Link(fuse(_message, back, x, precision)[0], precision, residual), rest
+
+
+def _message(back: Array, x: Array, precision: Array) -> tuple[Array]:
+    return (back + precision * x,)
 
 
 def exchange(
-    block: Operator,
-    x: Array,
-    x_var: Array,
-    link: Link,
-    channel: Channel,
-    readings: Readings,
-    slack: Array,
+    block: Operator, belief: Belief, link: Link, channel: Channel, readings: Readings, slack: Array
 ) -> tuple[Link, tuple[Array, ...]]:
-    spread = block.spread(x_var)
+    """Cross a block of A, to the channel and back."""
+    spread = block.spread(belief.var)
     var = spread + slack
     unit = ew.average(var) + channel.var
-    back, residual, curvature, *averages = block.sweep(
-        x, _rows, link.memory, readings.y, readings.observed, channel, spread, var, unit
+    link, averages = _cross(
+        block, belief.x, spread, link, consult, channel, readings.y, readings.observed, var, unit
     )
-    precision = block.gather(curvature)
-    return Link(back + precision * x, precision, residual), (unit, *averages)
+    return link, (unit, *averages)
+
+
+def _activate(
+    p: Array, layer: Layer, var: Array, field: Array, precision: Array
+) -> tuple[Array, ...]:
+    return layer.posterior(p + layer.offset, var, field, precision)
+
+
+def through_layer(
+    layer: Layer, belief: Belief, link: Link, field: Array, precision: Array, floor: Array
+) -> tuple[Link, list[Array]]:
+    """Cross a layer's weights: its new link, and the mean and variance of its output."""
+    spread = layer.W.spread(belief.var)
+    return _cross(
+        layer.W, belief.x, spread, link, _activate, layer, spread + floor, field, precision
+    )

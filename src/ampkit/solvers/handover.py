@@ -8,21 +8,23 @@ import numpy as np
 
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import map_leaves
 from ampkit.compute.types import Array
-from ampkit.priors import Prior
+from ampkit.priors import Entrywise
 from ampkit.solvers.spectral import Eigenvector, linear_message
 from ampkit.solvers.state import Link, Readings
 
 _PHASE_POINTS = 4096
 
 
-def _likeliest_phase(prior: Prior, x: Array, scale: float, precision: Array) -> complex:
+def _likeliest_phase(prior: Entrywise, x: Array, scale: float, precision: Array) -> complex:
     """The global sign or phase of r = scale * x that suits the prior best."""
     is_complex = ew.is_complex(x)
     if prior.is_symmetric and prior.is_complex == is_complex:
         return 1.0
     every = max(1, x.size // _PHASE_POINTS)
     x, precision = (a.ravel()[::every] for a in np.broadcast_arrays(x, precision))
+    prior = map_leaves(lambda a: np.ravel(a)[:: every if np.size(a) > 1 else 1], prior)
     noise = 1 / np.maximum(precision, 1e-6 * precision.max())
     phases = np.exp(2j * np.pi * np.arange(64) / 64) if is_complex else np.array([1.0, -1.0])
     r = phases[:, None] * scale * x
@@ -58,7 +60,7 @@ def _fixed_point_messages(found: Eigenvector) -> list[tuple[Array, Array]]:
 
 
 def hand_over(
-    found: Eigenvector, readings: tuple[Readings, ...], prior: Prior, channel: Channel
+    found: Eigenvector, readings: tuple[Readings, ...], prior: Entrywise, channel: Channel
 ) -> tuple[Link, ...]:
     # A useless eigenvector still breaks the symmetry, which can suffice at finite size.
     overlap = min(max(found.overlap, 0.1 / found.x.size**0.5), 0.999)

@@ -7,7 +7,7 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array
-from ampkit.priors import Prior
+from ampkit.priors import Entrywise, Prior
 from ampkit.solvers.residuals import Residuals
 from ampkit.solvers.state import Estimate, Solver
 
@@ -26,27 +26,27 @@ def learn_noise(solver: Solver, channel: Channel, residuals: Residuals) -> tuple
     return channel, excess
 
 
-def _averages(field: Array, precision: Array, prior: Prior) -> tuple[Array, ...]:
+def _averages(field: Array, precision: Array, prior: Entrywise) -> tuple[Array, ...]:
     return tuple(map(ew.average, prior.statistics(field, precision)))
 
 
-def learn_prior(solver: Solver, estimate: Estimate) -> Estimate:
-    prior = estimate.prior
+def learn_prior(solver: Solver, estimate: Estimate) -> Prior:
+    prior, belief = estimate.prior.parts[0], estimate.beliefs[0]
     if not solver.learns("prior", dict.fromkeys(prior.learnable)):
-        return estimate
-    precision = ew.average(estimate.precision)
+        return estimate.prior
+    precision = ew.average(belief.precision)
     ready = precision > 0
     if estimate.channel.is_symmetric:
-        ready &= ew.average(estimate.var) < _PHASELESS_ERROR_TO_LEARN * prior.power
+        ready &= ew.average(belief.var) < _PHASELESS_ERROR_TO_LEARN * prior.power
     if not ready.any():
-        return estimate
-    averages = fuse(_averages, estimate.field, estimate.precision, prior)
+        return estimate.prior
+    averages = fuse(_averages, belief.field, belief.precision, prior)
     fitted = evolve(prior, **solver.learns("prior", prior.learned(*averages)))
     if "prior.var" in solver.learn:
         # A signal too weak to detect is not thereby known to be zero.
-        detectable = 1 / (precision * solver.operator.shape[1] ** 0.5)
+        detectable = 1 / (precision * belief.x[0].size ** 0.5)
         shortfall = detectable / fitted.moments(0.0, 0.0)[1]
         fitted = evolve(fitted, var=fitted.var * ew.maximum(shortfall, 1.0))  # type: ignore[attr-defined]
     if not ready.all():
         fitted = map_leaves(lambda new, old: np.where(ready, new, old), fitted, prior)
-    return evolve(estimate, prior=fitted)
+    return estimate.prior.with_latent(fitted)

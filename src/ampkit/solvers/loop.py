@@ -42,8 +42,8 @@ def run(
     `observe` is given the iteration's number, the problems that still run, and their estimates.
     """
     batch, tol, gain = len(state.floor), settings.tol, solver.operator.gain
-    mse, noise = per_problem(ew.average(state.estimate.var), state.estimate.channel.var)
-    progress, older_x = Progress(mse), state.estimate.x
+    mse, noise = per_problem(ew.average(state.estimate.signal.var), state.estimate.channel.var)
+    progress, older_x = Progress(mse), state.estimate.signal.x
     running, damping = np.arange(batch), np.full(batch, settings.damping or 0.0)
     status = np.full(batch, Status.MAX_ITER, object)
     iterations, best = np.zeros(batch, int), np.zeros(batch, int)
@@ -57,11 +57,11 @@ def run(
         observe(0, running, state.estimate)
 
     for iteration in range(1, settings.max_iter + 1):
-        old_x, damped = state.estimate.x, iteration > 1 and damping.any()
+        old_x, damped = state.estimate.signal.x, iteration > 1 and damping.any()
         with np.errstate(all="ignore"):
             weight = damping.astype(state.floor.dtype)[:, None, None] if damped else None
             state, residuals = step(solver, state, weight)
-            progress = progress.after(state.estimate, old_x, older_x, residuals, gain)
+            progress = progress.after(state.estimate.signal, old_x, older_x, residuals, gain)
             solved = progress.solved(*target)
             finished = (solved | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
         history.append((running, progress, damping))
@@ -83,7 +83,7 @@ def run(
         ended = finished | progress.diverged
         if ended.any():
             with np.errstate(all="ignore"):
-                wrong = progress.contradicts_model(state.estimate, solved)
+                wrong = progress.contradicts_model(state.estimate.signal, solved)
             best[running[finished]] = iteration
             status[running[finished]] = Status.CONVERGED
             status[running[finished & wrong]] = Status.MODEL_MISMATCH

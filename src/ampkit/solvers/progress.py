@@ -12,7 +12,7 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.types import Array
 from ampkit.solvers.residuals import Residuals
-from ampkit.solvers.state import Estimate
+from ampkit.solvers.state import Belief
 
 _MAX_DAMPING = 0.85
 _BLOWUP = 1e6  # in variance, over that of the start
@@ -58,7 +58,7 @@ class Progress:
     diverged: Array = False
 
     def after(
-        self, new: Estimate, old_x: Array, older_x: Array, residuals: Residuals, gain: float
+        self, new: Belief, old_x: Array, older_x: Array, residuals: Residuals, gain: float
     ) -> "Progress":
         step, along, power, mse, assumed, correction, uncertainty, excess = per_problem(
             *fuse(_movement, new.x, old_x, older_x), ew.average(new.var), *vars(residuals).values()
@@ -108,12 +108,12 @@ class Progress:
             return damping
         return np.where(restless, np.minimum(1 - 0.8 * (1 - damping), _MAX_DAMPING), damping)
 
-    def contradicts_model(self, estimate: Estimate, solved: Array) -> Array:
+    def contradicts_model(self, belief: Belief, solved: Array) -> Array:
         """Whether the residuals of y, or of the message to x, are not as the model predicts."""
         # A run that stops in free fall is always ahead of its last prediction.
         worst = np.maximum(self.misfit, np.where(solved, 0, 1 / self.misfit))
-        belief = (estimate.x, estimate.field, estimate.precision, estimate.var)
-        (distance,) = per_problem(*fuse(_distance_to_message, *belief))
+        message = (belief.x, belief.field, belief.precision, belief.var)
+        (distance,) = per_problem(*fuse(_distance_to_message, *message))
         return (worst > 1.5 + 5 * self.misfit_error) | (
-            distance > 1.5 + 8 / estimate.x[0].size ** 0.5
+            distance > 1.5 + 8 / belief.x[0].size ** 0.5
         )

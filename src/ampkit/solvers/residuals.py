@@ -8,7 +8,7 @@ from ampkit.compute.types import Array
 
 
 def consult(
-    channel: Channel, y: Array, observed: Array | None, p: Array, var: Array, unit: Array
+    p: Array, channel: Channel, y: Array, observed: Array | None, var: Array, unit: Array
 ) -> tuple[Array, ...]:
     """The channel's residual and curvature for z ~ N(p, var), then the averages for `measure`.
 

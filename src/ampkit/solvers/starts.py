@@ -1,6 +1,7 @@
 """The first state of a solver."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,10 @@ from ampkit.priors import Prior
 from ampkit.solvers import spectral
 from ampkit.solvers.handover import hand_over
 from ampkit.solvers.residuals import consult, measure
-from ampkit.solvers.state import Estimate, Link, Readings, Solver, State
-from ampkit.solvers.step import denoise
+from ampkit.solvers.state import Belief, Estimate, Link, Readings, Solver, State
+from ampkit.solvers.step import descend
+
+_SWEEPS_TO_EXPLAIN_A_GUESS = 20
 
 
 @dataclass(frozen=True)
@@ -44,35 +47,47 @@ def split_rows(blocks: tuple[Operator, ...], readings: Readings) -> tuple[Readin
     return tuple(parts)
 
 
+def _silence(W: Operator, batch: int, dtype: Any) -> Link:
+    field, memory = (np.zeros((batch, *grid(s)), dtype) for s in (W.input_shape, W.output_shape))
+    nothing = np.zeros((batch, 1, 1), field.real.dtype)
+    return Link(field, nothing, memory, nothing)
+
+
 def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
-    x, var, field, precision = denoise(problem.prior, list(links))
-    estimate = Estimate(x, var, field, precision, problem.prior, problem.channel)
+    """Every layer at its prior's mean, not yet having heard `links`."""
+    (latent, layers), batch, real = problem.prior.parts, len(problem.power), problem.power.dtype
     rounding = (32 * ew.epsilon(problem.power)) ** 2
+    mean, var = latent.moments(0 * problem.power, 0 * problem.power)
+    beliefs, layer_links, layer_floors = [], [], []
+    for layer in (*layers, None):
+        W = solver.operator if layer is None else layer.W
+        x = np.full((batch, *grid(W.input_shape)), mean)
+        beliefs.append(Belief(x, var, np.zeros_like(x), 0 * var))
+        if layer is not None:
+            z = W.forward(x).astype(np.result_type(x, 1j) if W.dtype.kind == "c" else x.dtype)
+            layer_links.append(_silence(W, batch, z.dtype))
+            layer_floors.append(rounding * W.gain * (var + ew.abs2(mean)))
+            means, variances = layer.unconditioned(z, W.spread(var).astype(real))
+            mean = ew.average(means)
+            var = ew.average(variances + ew.abs2(means - mean))
     resolution = problem.channel.resolution(problem.count, solver.operator.shape[1])
     floor = problem.power * (rounding + resolution)
+    estimate = Estimate(tuple(beliefs), problem.prior, problem.channel)
     readings = split_rows(solver.blocks, problem.readings)
-    return State(estimate, links, readings, floor, np.zeros_like(floor))
-
-
-def _silent_links(solver: Solver, problem: Problem) -> tuple[Link, ...]:
-    def zeros(shape: tuple[int, ...]) -> Array:
-        return np.zeros((len(problem.power), *grid(shape)), problem.z_dtype)
-
-    nothing = np.zeros_like(problem.power)
-    return tuple(
-        Link(zeros(block.input_shape), nothing, zeros(block.output_shape), nothing)
-        for block in solver.blocks
+    return State(
+        estimate, links, tuple(layer_links), tuple(layer_floors), readings, floor, 0 * floor
     )
 
 
 def from_prior(solver: Solver, problem: Problem) -> State:
-    return _state(solver, problem, _silent_links(solver, problem))
+    links = tuple(_silence(block, len(problem.power), problem.z_dtype) for block in solver.blocks)
+    return _state(solver, problem, links)
 
 
 def _misfit(
     z: Array, y: Array, observed: Array, channel: Channel, var: Array, unit: Array
 ) -> tuple[Array, ...]:
-    return consult(channel, y, observed, z, var, unit)[2:]
+    return consult(z, channel, y, observed, var, unit)[2:]
 
 
 def from_guess(solver: Solver, problem: Problem, x: Array, least_error: Array) -> State:
@@ -91,7 +106,13 @@ def from_guess(solver: Solver, problem: Problem, x: Array, least_error: Array) -
     precision = 1 / (error * len(state.links) * (ew.half_dimension(z) / ew.half_dimension(x)))
     field = (x * precision).astype(problem.z_dtype)
     links = tuple(evolve(link, field=field, precision=precision) for link in state.links)
-    return evolve(state, links=links, estimate=evolve(state.estimate, x=x, var=error))
+    state = evolve(state, links=links)
+    for _ in range(_SWEEPS_TO_EXPLAIN_A_GUESS if state.layer_links else 0):
+        state = descend(state, operator.input_shape, np.full_like(error, 0.2))
+    belief = Belief(x, error, np.zeros_like(x), 0 * error)
+    return evolve(
+        state, estimate=evolve(state.estimate, beliefs=(*state.estimate.beliefs[:-1], belief))
+    )
 
 
 def eigenvectors(
@@ -111,7 +132,7 @@ def from_spectrum(
 ) -> tuple[State, Array]:
     """The state, and each problem's predicted squared overlap."""
     found = eigenvectors(solver.blocks, problem, request)
-    model = (split_rows(solver.blocks, problem.readings), problem.prior, problem.channel)
+    model = (split_rows(solver.blocks, problem.readings), problem.prior.marginal(), problem.channel)
     each = [hand_over(one, *take(model, [k])) for k, one in enumerate(found)]
 
     def stack(*values: Array) -> Array:
@@ -120,4 +141,12 @@ def from_spectrum(
         return np.concatenate(values) if len(values) > 1 else values[0]
 
     links = map_leaves(stack, *each)
-    return _state(solver, problem, links), np.array([one.overlap for one in found])
+    state = descend(_state(solver, problem, links), solver.operator.input_shape, None)
+    if solver.name == "vamp" and not request.unitary:
+        # GAMP's memory is a residual. VAMP's is the message on z that leaves that residual.
+        (link,), belief, A = links, state.estimate.signal, solver.operator
+        curvature = ew.average(link.precision) / ew.average(A.gather(1.0))
+        precision = curvature / ew.maximum(1 - A.gain * ew.average(belief.var) * curvature, 0.01)
+        memory = link.memory + precision * A.forward(belief.x)
+        state = evolve(state, links=(evolve(link, memory=memory, memory_precision=precision),))
+    return state, np.array([one.overlap for one in found])

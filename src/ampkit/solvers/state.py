@@ -37,27 +37,40 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """The belief about x, and the fitted model behind it."""
+class Belief:
+    """The posterior of one layer's values, and the message (field, precision) from y's side."""
 
     x: Array
     var: Array
     field: Array
     precision: Array
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A belief for the latent and for each layer's output, and the fitted model behind them."""
+
+    beliefs: tuple[Belief, ...]
     prior: Prior
     channel: Channel
+
+    @property
+    def signal(self) -> Belief:
+        return self.beliefs[-1]
 
 
 @dataclass(frozen=True)
 class State:
     estimate: Estimate
-    links: tuple[Link, ...]
+    links: tuple[Link, ...]  # from each block of A
+    layer_links: tuple[Link, ...]  # from each layer to its input
+    layer_floors: tuple[Array, ...]  # as `floor`, for each layer
     readings: tuple[Readings, ...]
     floor: Array  # the least variance that is granted to z
     excess: Array  # variance of z beyond what the model accounts for, as measured
 
 
-# (block, x, var, link, channel, readings, slack) -> (new link, residual averages)
+# (block, belief, link, channel, readings, slack) -> (new link, residual averages)
 Exchange = Callable[..., tuple[Link, tuple[Array, ...]]]
 
 

@@ -1,65 +1,97 @@
 """One iteration: each block of rows in turn sends x a message, and x is denoised after each.
 
-With one block this is the textbook iteration. With several, later blocks already see what
-earlier ones found, which nearly halves the passes over A and leaves the fixed points alone.
+A layered prior is denoised by sending the message on through its layers, so GAMP is multi-layer
+AMP with none. With one block this is the textbook iteration. With several, later blocks already
+see what earlier ones found, which nearly halves the passes and leaves the fixed points alone.
 """
+
+from functools import partial
 
 import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import evolve, map_leaves
-from ampkit.compute.types import Array
-from ampkit.priors import Prior
+from ampkit.compute.types import Array, Shape
+from ampkit.operators.base import regrid
+from ampkit.priors import Entrywise
+from ampkit.solvers.gamp import through_layer
 from ampkit.solvers.learning import learn_noise, learn_prior
 from ampkit.solvers.residuals import Residuals, measure
-from ampkit.solvers.state import Estimate, Link, Solver, State
+from ampkit.solvers.state import Belief, Link, Solver, State
+
+
+def _total_field(first: Array, rest: tuple[Array, ...], is_complex: bool) -> tuple[Array]:
+    field = sum(rest, first)
+    return (2 * field.real if ew.is_complex(field) and not is_complex else field,)
+
+
+def _total_precision(links: tuple[Link, ...], is_complex: bool) -> Array:
+    precision = sum((link.precision for link in links[1:]), links[0].precision)
+    if ew.is_complex(links[0].field) and not is_complex:
+        precision = 2 * precision  # all of a complex message bears on the one real part
+    # At finite size the channel's curvature can average to less than zero.
+    return ew.maximum(precision, 0.0)
 
 
 def _denoise(
-    first: Array, rest: tuple[Array, ...], precision: Array, prior: Prior, keep_field: bool
+    first: Array, rest: tuple[Array, ...], precision: Array, prior: Entrywise, keep_field: bool
 ) -> tuple[Array, ...]:
-    field = sum(rest, first)
-    if ew.is_complex(field) and not prior.is_complex:
-        field = 2 * field.real
+    (field,) = _total_field(first, rest, prior.is_complex)
     return *prior.posterior(field, precision), field if keep_field else None
 
 
-def denoise(prior: Prior, links: list[Link], keep_field: bool = True) -> tuple[Array, ...]:
-    """(x, var, field, precision) given every block's message."""
-    first, *rest = links
-    precision = sum((link.precision for link in rest), first.precision)
-    if ew.is_complex(first.field) and not prior.is_complex:
-        precision = 2 * precision  # all of a complex message bears on the one real part
-    # At finite size the channel's curvature can average to less than zero.
-    precision = ew.maximum(precision, 0.0)
-    fields = tuple(link.field for link in rest)
-    return *fuse(_denoise, first.field, fields, precision, prior, keep_field), precision
+def denoise(prior: Entrywise, links: tuple[Link, ...], keep_field: bool = True) -> Belief:
+    precision, rest = _total_precision(links, prior.is_complex), tuple(k.field for k in links[1:])
+    x, var, field = fuse(_denoise, links[0].field, rest, precision, prior, keep_field)
+    return Belief(x, var, field, precision)
 
 
 def _mix(new: Array, old: Array, damping: Array) -> tuple[Array]:
     return (new * (1 - damping) + old * damping,)
 
 
-def _damp(new: Link, old: Link, damping: Array) -> Link:
+def _damp(new: Link, old: Link, damping: Array | None) -> Link:
     def mix(a: Array, b: Array) -> Array:
         return (fuse(_mix, a, b, damping) if np.ndim(a) else _mix(a, b, damping))[0]
 
-    return map_leaves(mix, new, old)
+    return new if damping is None else map_leaves(mix, new, old)
+
+
+def descend(state: State, shape: Shape, damping: Array | None, keep_field: bool = True) -> State:
+    """Pass the blocks' messages on a signal of this shape down through the layers to the latent."""
+    latent, layers = state.estimate.prior.parts
+    beliefs, layer_links, links = list(state.estimate.beliefs), list(state.layer_links), state.links
+    for k, layer in reversed(list(enumerate(layers))):
+        is_complex, rest = ew.is_complex(beliefs[k + 1].x), tuple(link.field for link in links[1:])
+        (field,) = fuse(_total_field, links[0].field, rest, is_complex)
+        message = field, _total_precision(links, is_complex)
+        down = map(partial(regrid, source=shape, target=layer.W.output_shape), message)
+        link, moments = through_layer(
+            layer, beliefs[k], layer_links[k], *down, state.layer_floors[k]
+        )  # type: ignore[call-arg]
+        x, var = (regrid(values, layer.W.output_shape, shape) for values in moments)
+        beliefs[k + 1] = Belief(x, var, *message)
+        layer_links[k] = _damp(link, layer_links[k], damping)
+        links, shape = (layer_links[k],), layer.W.input_shape
+    beliefs[0] = denoise(latent, links, keep_field)
+    estimate = evolve(state.estimate, beliefs=tuple(beliefs))
+    return evolve(state, estimate=estimate, layer_links=tuple(layer_links))
 
 
 def step(solver: Solver, state: State, damping: Array | None) -> tuple[State, Residuals]:
     """The next state, and how well the estimates that went into it explain y."""
-    x, var = state.estimate.x, state.estimate.var
-    prior, channel = state.estimate.prior, state.estimate.channel
-    links, averages, slack = list(state.links), [], state.floor + state.excess
-    for index, (block, readings) in enumerate(zip(solver.blocks, state.readings, strict=True)):
-        link, sums = solver.exchange(block, x, var, links[index], channel, readings, slack)
-        links[index] = link if damping is None else _damp(link, links[index], damping)
+    channel, slack, averages = state.estimate.channel, state.floor + state.excess, []
+    for k, (block, readings) in enumerate(zip(solver.blocks, state.readings, strict=True)):
+        links = state.links
+        link, sums = solver.exchange(
+            block, state.estimate.signal, links[k], channel, readings, slack
+        )
         averages.append(sums)
-        x, var, field, precision = denoise(prior, links, index == len(links) - 1)
+        state = evolve(state, links=(*links[:k], _damp(link, links[k], damping), *links[k + 1 :]))
+        state = descend(state, block.input_shape, damping, keep_field=k == len(links) - 1)
     sizes = [block.shape[0] for block in solver.blocks]
     residuals = measure(averages, sizes, ew.half_dimension(link.memory), state.excess)
     channel, excess = learn_noise(solver, channel, residuals)
-    estimate = learn_prior(solver, Estimate(x, var, field, precision, prior, channel))
-    return evolve(state, estimate=estimate, links=tuple(links), excess=excess), residuals
+    estimate = evolve(state.estimate, prior=learn_prior(solver, state.estimate), channel=channel)
+    return evolve(state, estimate=estimate, excess=excess), residuals

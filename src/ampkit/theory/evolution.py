@@ -1,7 +1,7 @@
 """State evolution: the error of each iterate, in the limit of large problems."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +9,16 @@ import numpy as np
 from ampkit import checks
 from ampkit.channels import Channel
 from ampkit.compute.types import Array
+from ampkit.operators import Coupling
 from ampkit.priors import Prior
 from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.status import ConvergenceWarning
 from ampkit.theory.ensembles import Ensemble, Independent, Unitary
-from ampkit.theory.scalar import information, mmse, spectral_law
+from ampkit.theory.scalar import information, spectral_law
+from ampkit.theory.stack import Stack
 
 _MAX_ITER = 20_000
-_TOLERANCE = 1e-9  # on the relative distance to the fixed point
+_TOLERANCE = 1e-8  # on the relative distance to the fixed point
 _EXACT = 1e-14  # an error this far below the signal's power counts as exact recovery
 _INFORMED = 1e-10
 
@@ -27,6 +29,8 @@ class Trajectory:
 
     mse: Array
     overlap: Array  # squared correlation of the iterate with the signal
+    layer_mse: Array  # by iteration and layer, latent first; the last column is mse
+    block_mse: Array  # by iteration and column block of a coupling; their mean is mse
     converged: bool  # whether the last entry is the fixed point
 
 
@@ -35,7 +39,7 @@ def state_evolution(
     channel: Channel,
     delta: float,
     *,
-    ensemble: Ensemble | str | None = None,
+    ensemble: Ensemble | Coupling | str | None = None,
     solver: str = "auto",
     init: str = "auto",
     preprocess: Preprocess | None = None,
@@ -46,13 +50,15 @@ def state_evolution(
     Parameters
     ----------
     prior, channel
-        The true model, which the solver knows. The matrix is complex if the prior is.
+        The true model, which the solver knows. The matrix is complex if the prior is. Of a
+        network's weights, only the shape and mean square are used.
     delta
         Observed measurements per unknown.
     ensemble
-        "iid" (the default), "unitary", or an `ampkit.theory.Ensemble`.
+        "iid" (the default), "unitary", an `ampkit.theory.Ensemble`, or an `operators.Coupling`,
+        whose rates are scaled to give delta.
     solver
-        "gamp" for an iid matrix, "vamp" for a unitary one, or "auto" for whichever fits.
+        "gamp", "vamp", or "auto": GAMP for independent entries, and VAMP otherwise.
     init
         "prior", "spectral", "informed" (next to the truth), or "auto", which is spectral when
         the channel loses the sign or phase.
@@ -67,49 +73,107 @@ def state_evolution(
     if ensemble is None or isinstance(ensemble, str):
         name = checks.choice("ensemble", ensemble or "iid", ("iid", "unitary"))
         ensemble = Unitary() if name == "unitary" else Independent()
-    checks.instance("ensemble", ensemble, Ensemble, "theory.Unitary()")
-    unitary = isinstance(ensemble, Unitary)
-    checks.choice("solver for this ensemble", solver, ("auto", "vamp" if unitary else "gamp"))
+    coupling = Coupling([[1]], 1)
+    if isinstance(ensemble, Coupling):
+        coupling, ensemble, solvers = ensemble, Independent(), ["gamp"]
+        if prior.parts[1]:
+            raise ValueError("a coupling needs an entrywise prior, found a Network")
+    else:
+        checks.instance("ensemble", ensemble, Ensemble, "theory.Unitary()")
+        solvers = ["gamp", "vamp"] if isinstance(ensemble, Independent) else ["vamp"]
+    if checks.choice("solver for this ensemble", solver, ["auto", *solvers]) == "auto":
+        solver = solvers[0]
     checks.choice("init", init, ("auto", "prior", "spectral", "informed"))
     if init == "auto":
         init = "spectral" if channel.is_symmetric else "prior"
     if preprocess is not None and init != "spectral":
         raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
 
-    power, observed = float(prior.power), ensemble.observed
-    rows = delta / observed
-    if unitary and rows < 1:
-        rows, observed = 1.0, delta  # some rows of a square unitary matrix
-    precision = 1 / (_INFORMED * power) if init == "informed" else 0.0
+    stack, rows = Stack(prior), delta / ensemble.observed
+    precision = 0.0
     if init == "spectral":
-        law = spectral_law(channel, power, prior.is_complex, preprocess, rows, observed, unitary)
+        if coupling.profile.size > 1 or not isinstance(ensemble, Independent | Unitary):
+            raise ValueError("the spectral start has a theory only for iid and unitary ensembles")
+        unitary = isinstance(ensemble, Unitary)
+        law = spectral_law(
+            channel, stack.power, prior.is_complex, preprocess, rows, ensemble.observed, unitary
+        )
         overlap = law.solve()[1]
-        precision = overlap / (1 - overlap) / power
+        precision = overlap / (1 - overlap) / stack.power
+    errors = stack.errors(None)
+    if init == "informed":
+        precision = 1 / (_INFORMED * stack.power)
+        errors = stack.errors(_INFORMED)
+    if precision:
+        errors = stack.descend(errors, precision)
 
-    def errors(precision: float) -> Iterator[float]:
-        while True:
-            error = mmse(prior, precision)
-            yield error
-            var = max(error, _EXACT**2 * power)
-            if unitary:  # remove what the channel itself said of z
-                var = min(var / max(1 - var * precision / rows, _EXACT), power)
-            curvature = observed * information(channel, var, power, prior.is_complex)
-            precision = rows * curvature / (max(1 - var * curvature, _EXACT) if unitary else 1)
+    def curvature(var: float) -> float:
+        var = min(max(var, _EXACT**2 * stack.power), stack.power)
+        return ensemble.observed * information(channel, var, stack.power, prior.is_complex)
 
-    mse, converged = _follow(errors(precision), power, max_iter)
-    return Trajectory(mse, np.maximum(1 - mse / power, 0), converged)
+    if solver == "gamp":
+        steps = _gamp(stack, curvature, coupling, rows, errors)
+    else:
+        steps = _vamp(stack, curvature, ensemble, rows, errors, precision)
+    path, converged = _follow(steps, stack.power, max_iter)
+    mse = path[:, :, -1].mean(axis=1)
+    overlap = np.maximum(1 - mse / stack.power, 0)
+    return Trajectory(mse, overlap, path.mean(axis=1), path[:, :, -1], converged)
 
 
-def _follow(errors: Iterator[float], power: float, max_iter: int | None) -> tuple[Array, bool]:
+def _gamp(
+    stack: Stack,
+    curvature: Callable[[float], float],
+    coupling: Coupling,
+    rows: float,
+    errors: Array,
+) -> Iterator[Array]:
+    rates, table = (
+        coupling.rates * rows / coupling.delta,
+        np.tile(errors, (coupling.profile.shape[1], 1)),
+    )
+    while True:
+        yield table
+        curvatures = np.array([curvature(var) for var in coupling.profile @ table[:, -1]])
+        precisions = (rates * curvatures) @ coupling.profile
+        table = np.array(
+            [stack.descend(*block) for block in zip(table, precisions.tolist(), strict=True)]
+        )
+
+
+def _vamp(
+    stack: Stack,
+    curvature: Callable[[float], float],
+    ensemble: Ensemble,
+    rows: float,
+    errors: Array,
+    precision: float,
+) -> Iterator[Array]:
+    z_precision = precision / rows
+    if isinstance(ensemble, Independent):  # as GAMP's state is handed over
+        z_precision /= max(1 - errors[-1] * z_precision, _EXACT)
+    while True:
+        yield errors[None]
+        error = max(errors[-1], _EXACT**2 * stack.power)
+        x_precision = max(1 - error * precision, _EXACT) / error
+        var = ensemble.linear_stage(rows, x_precision, z_precision)[1]
+        z_precision = curvature(var)
+        z_precision /= max(1 - var * z_precision, _EXACT)
+        precision = ensemble.linear_stage(rows, x_precision, z_precision)[0]
+        errors = stack.descend(errors, precision)
+
+
+def _follow(tables: Iterator[Array], power: float, max_iter: int | None) -> tuple[Array, bool]:
+    """Errors by iteration, block and layer, and whether the last are the fixed point."""
     steps = _MAX_ITER if max_iter is None else checks.count("max_iter", max_iter, least=0)
-    path, converged = [next(errors)], False
+    path, converged, change = [next(tables)], False, 0.0
     while len(path) <= steps and not (converged and max_iter is None):
-        path.append(next(errors))
-        change = abs(path[-1] - path[-2])
+        path.append(next(tables))
+        old, new = path[-2:]
+        previous, change = change, float(np.max(np.abs(new - old) / (new + _EXACT**2 * power)))
         # Near a threshold the steps are tiny for a long time: extrapolate those still to come.
-        rate = change / (abs(path[-2] - path[-3]) + 1e-300) if len(path) > 2 else 1.0
-        settled = change <= path[-1] * max(_TOLERANCE * (1 - rate), 1e-13)
-        converged = settled or max(path[-2:]) < _EXACT * power
+        settled = change <= max(_TOLERANCE * (1 - change / previous) if previous else 0, 1e-12)
+        converged = bool(settled or max(old[:, -1].max(), new[:, -1].max()) < _EXACT * power)
     if not converged and max_iter is None:
         message = f"State evolution has not settled in {steps} steps: delta is next to a threshold."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

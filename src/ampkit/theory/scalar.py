@@ -3,11 +3,11 @@
 import numpy as np
 
 from ampkit.channels import Channel
-from ampkit.priors import Prior
+from ampkit.priors import Entrywise
 from ampkit.solvers.spectral_law import Law, Preprocess, apply_preprocess, relative_power
 
 
-def mmse(prior: Prior, precision: float) -> float:
+def mmse(prior: Entrywise, precision: float) -> float:
     """The least mean squared error of x given x + N(0, 1/precision)."""
     if precision <= 0:
         return float(prior.moments(0.0, 0.0)[1])
@@ -35,6 +35,8 @@ def spectral_law(
     unitary: bool,
 ) -> Law:
     """The law behind the spectral method, for `rows` per unknown of which a share is observed."""
+    if unitary and rows < 1:
+        rows, observed = 1.0, rows * observed  # some rows of a square unitary matrix
     y, p, mass = channel.outcomes(0.0, power + channel.var, is_complex)
     (m,) = relative_power(y, p, power, channel)
     weights = apply_preprocess(preprocess, m)

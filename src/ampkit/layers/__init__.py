@@ -1,0 +1,7 @@
+"""The layers of a `priors.Network`: x = activation(W @ input + bias) + N(0, var)."""
+
+from ampkit.layers.base import Layer
+from ampkit.layers.linear import Linear
+from ampkit.layers.piecewise import LeakyReLU, PiecewiseLinear, ReLU
+
+__all__ = ["Layer", "LeakyReLU", "Linear", "PiecewiseLinear", "ReLU"]

@@ -1,0 +1,185 @@
+"""Multichannel circular convolution in one or two dimensions."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import correlation, memory, threads
+from ampkit.compute import elementwise as ew
+from ampkit.compute.types import Array, Shape
+from ampkit.operators.base import Operator, uneven
+from ampkit.operators.factorisation import Eigenbasis
+
+# With fewer channels than this, one variance per position is not safe.
+_CHANNELS_TO_POOL = 256
+
+
+class Convolution(Operator):
+    """(A x)[i, a] = sum over j, s of filters[i, j, s] x[j, a + s], with positions modulo `shape`.
+
+    Filters (D, P, k) and shape (q,) map (P, q) to (D, q). Filters (D, P, k1, k2) and shape (h, w)
+    map (P, h, w) to (D, h, w). `method` is "direct", "winograd", "fft", or "auto" for the cheapest.
+    """
+
+    def __init__(self, filters: Any, shape: int | Shape, *, method: str = "auto") -> None:
+        filters, shape = (
+            checks.floating(checks.array("filters", filters)),
+            checks.shape("shape", shape),
+        )
+        if len(shape) not in (1, 2) or filters.ndim != 2 + len(shape):
+            raise ValueError(
+                "filters must be (D, P, k) for a shape (q,), or (D, P, k1, k2) for a shape (h, w), "
+                f"found filters {filters.shape} and shape {shape}"
+            )
+        for taps, size in zip(filters.shape[2:], shape, strict=True):
+            if taps > size:
+                raise ValueError(
+                    f"Convolution with filters {filters.shape}: a filter of k = {taps} taps is "
+                    f"longer than the signal's q = {size} positions"
+                )
+        super().__init__((len(filters), *shape), (filters.shape[1], *shape), filters.dtype)
+        self.filters, self.positions = np.ascontiguousarray(filters), shape
+        self.method = checks.choice("method", method, ("auto", "direct", "winograd", "fft"))
+        self._products: dict[np.dtype[Any], correlation.Product] = {}
+        if method == "winograd":
+            self._plan(self.dtype)
+
+    def _plan(self, dtype: np.dtype[Any]) -> correlation.Plan:
+        for plan in correlation.plans(self.filters.shape, self.positions, dtype):
+            if self.method in ("auto", plan.method):
+                return plan
+        raise ValueError(f"method='winograd' would lose accuracy with filters {self.filters.shape}")
+
+    def _apply(self, direction: str, values: Array) -> Array:
+        if ew.is_complex(values) and self.dtype.kind != "c":
+            return self._apply(direction, values.real.copy()) + 1j * self._apply(
+                direction, values.imag.copy()
+            )
+        dtype = np.promote_types(self.dtype, values.dtype)
+        if dtype not in self._products:
+            filters = self.filters.astype(dtype, copy=False)
+            self._products[dtype] = self._plan(dtype).build(filters, self.positions)
+        return getattr(self._products[dtype], direction)(values.astype(dtype, copy=False))
+
+    def forward(self, x: Array) -> Array:
+        return self._apply("forward", x)
+
+    def adjoint(self, z: Array) -> Array:
+        return self._apply("transpose", z.conj()).conj()
+
+    @cached_property
+    def _energy(self) -> tuple[Array, Array]:
+        """The filters' squared norms by output channel, and by input channel and tap."""
+        parts = self.filters.view(self.filters.real.dtype).reshape(len(self.filters), -1)
+        with np.errstate(all="ignore"):
+            rows, columns = (
+                np.einsum(f"ij,ij->{axis}", parts, parts).astype(float) for axis in "ij"
+            )
+        if not np.isfinite(rows).all():
+            checks.finite("filters", self.filters)
+        return rows, columns.reshape(*self.filters.shape[1:], -1).sum(axis=-1)
+
+    @property
+    def gain(self) -> float:
+        return float(self._energy[0].mean())
+
+    @cached_property
+    def _pools_channels(self) -> bool:
+        """Whether one variance per position will do, as opposed to one per entry."""
+        (outputs, inputs, *taps), (rows, columns) = self.filters.shape, self._energy
+        if min(2 * outputs, inputs) < _CHANNELS_TO_POOL:
+            return False
+        profile = columns.sum(axis=0)
+        terms = profile.sum() ** 2 / np.square(profile).sum()
+        by_input = columns.reshape(inputs, math.prod(taps)).sum(axis=1)
+        return uneven(rows, inputs * terms) is None and uneven(by_input, outputs * terms) is None
+
+    @cached_property
+    def _squared(self) -> "Convolution":
+        if not self._pools_channels:
+            return Convolution(ew.abs2(self.filters), self.positions)
+        profile = self._energy[1].sum(axis=0) / len(self.filters)
+        return Convolution(
+            profile[None, None].astype(self.filters.real.dtype), self.positions, method="direct"
+        )
+
+    def _carry(self, values: Array, channels: int, direction: str) -> Array:
+        if np.ndim(values) == 0:
+            values = np.full((1, 1, 1), values, self.filters.real.dtype)
+        if self._pools_channels:
+            values, channels = values.mean(axis=1, keepdims=True), 1
+        values = np.broadcast_to(values, (len(values), channels, math.prod(self.positions)))
+        return self._squared._apply(direction, np.ascontiguousarray(values))
+
+    def spread(self, var: Array) -> Array:
+        # Fast products can round a variance to below zero.
+        return np.abs(self._carry(var, self.input_shape[0], "forward"))
+
+    def gather(self, precision: Array) -> Array:
+        gathered = self._carry(precision, self.output_shape[0], "transpose")
+        return gathered * (self.shape[0] / self.shape[1]) if self._pools_channels else gathered
+
+    def blocks(self, at_least: int) -> list[Operator]:
+        # Each block repeats the work on the side of x, which only many channels dwarf.
+        (outputs, inputs), blocks = self.filters.shape[:2], []
+        worthwhile = (
+            round((outputs / 64) ** 0.5)
+            if self.filters.size * self.shape[1] > 2**26 * inputs
+            else 1
+        )
+        count = max(at_least, min(worthwhile, 8))
+        if count == 1:
+            return [self]
+        for start, end in threads.split(outputs, count):
+            block = Convolution(self.filters[start:end], self.positions, method=self.method)
+            block._pools_channels = self._pools_channels
+            blocks.append(block)
+        return list(blocks)
+
+    def permutation(self) -> tuple[Array, Array]:
+        """Orders (rows, columns) in which `to_dense()` is block circulant, with D x P blocks."""
+        rows, columns = (
+            np.arange(math.prod(shape)).reshape(shape[0], -1).T.ravel()
+            for shape in (self.output_shape, self.input_shape)
+        )
+        return rows, columns
+
+    def svd(self) -> tuple[Array, Array, Array]:
+        """(U, s, Vh) of each frequency's D x P matrix, with frequencies along the first axis.
+
+        Frequencies are flattened in the order of `fftn` or, for real filters, of `rfftn`. Together
+        their singular values are those of the operator.
+        """
+        outputs, inputs = self.filters.shape[:2]
+        needed = 3 * outputs * inputs * math.prod(self.positions) * self.dtype.itemsize
+        memory.require(needed, "The SVD of this convolution", "use solver='gamp'")
+        responses = correlation.frequency_responses(self.filters, self.positions)
+        left, singular, right = np.linalg.svd(responses, full_matrices=False)
+        return left, singular, right
+
+    def real_form(self) -> "Convolution":
+        return Convolution(np.concatenate([self.filters.real, self.filters.imag]), self.positions)
+
+    def factorise(self) -> Eigenbasis:
+        left, singular, right = self.svd()
+        basis = left if self.shape[0] <= self.shape[1] else right.conj().swapaxes(1, 2)
+        real, counts = self.dtype.kind != "c", np.ones(singular.shape)
+        if real:  # most frequencies stand for their mirror image too
+            last = np.arange(len(singular)) % (self.positions[-1] // 2 + 1)
+            counts[(last > 0) & (2 * last < self.positions[-1])] = 2
+
+        def apply(values: Array, gains: Array) -> Array:
+            spectrum = correlation.transform_last_axes(values, self.positions, real).transpose(
+                2, 1, 0
+            )
+            weights = gains.reshape(len(gains), *singular.shape).transpose(1, 2, 0)
+            spectrum = basis @ (weights * (basis.swapaxes(1, 2) @ spectrum.conj()).conj())
+            return correlation.transform_last_axes(
+                spectrum.transpose(2, 1, 0), self.positions, real, True
+            )
+
+        squares = np.square(singular, dtype=float).ravel()
+        return Eigenbasis(self, squares, counts.ravel(), apply, (8 * ew.epsilon(singular)) ** 2)

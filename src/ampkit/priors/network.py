@@ -1,0 +1,114 @@
+"""A generative network as a prior."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array, Seed, Shape
+from ampkit.layers import Layer
+from ampkit.operators.base import from_grid, grid
+from ampkit.priors.base import Entrywise, Prior
+from ampkit.priors.gaussian import Gaussian
+
+
+@dataclass(frozen=True)
+class Network(Prior):
+    """The signal is the output of `layers`, applied in order to a draw from the `latent` prior.
+
+    Shapes that differ only by flattening are reconciled. Learning fits the latent prior alone.
+    """
+
+    latent: Entrywise
+    layers: Sequence[Layer]
+
+    def __post_init__(self) -> None:
+        checks.instance("latent", self.latent, Entrywise, "priors.Gaussian()")
+        if not isinstance(self.layers, Sequence) or not self.layers:
+            raise TypeError(f"layers must be a non-empty list of layers, found {self.layers!r}")
+        self._set(layers=tuple(self.layers))
+        is_complex = self.latent.is_complex
+        for index, layer in enumerate(self.layers):
+            checks.instance(f"layers[{index}]", layer, Layer, "layers.ReLU(W)")
+            name = f"layers[{index}] ({type(layer).__name__})"
+            if index:
+                check_chain(
+                    name,
+                    layer.W.input_shape,
+                    f"layers[{index - 1}]",
+                    self.layers[index - 1].W.output_shape,
+                )
+            is_complex |= layer.W.dtype.kind == "c"
+            if ew.is_complex(layer.offset) and not is_complex:
+                raise ValueError(f"{name} has a complex bias, but its weights and input are real")
+            if is_complex and not layer.activation.is_linear:
+                raise ValueError(f"{name} needs real values, but its weights or input are complex")
+
+    @property
+    def parts(self) -> tuple[Entrywise, tuple[Layer, ...]]:
+        return self.latent, tuple(self.layers)
+
+    def with_latent(self, latent: Entrywise) -> Self:
+        return evolve(self, latent=latent)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.latent.is_complex or any(layer.W.dtype.kind == "c" for layer in self.layers)
+
+    @property
+    def is_symmetric(self) -> bool:
+        odd = all(layer.activation.is_linear and not np.any(layer.offset) for layer in self.layers)
+        return odd and self.latent.is_symmetric and self.latent.is_complex == self.is_complex
+
+    def scaled(self, factor: Array) -> Self:
+        layers = tuple(layer.scaled(factor) for layer in self.layers)
+        return evolve(self, latent=self.latent.scaled(factor), layers=layers)
+
+    def marginal(self) -> Entrywise:
+        dtype = np.finfo(self.layers[0].W.dtype).dtype
+        mean, var = (np.reshape(v, (-1, 1, 1)) for v in self.latent.moments(0.0, 0.0))
+        for layer in self.layers:
+            shape = (len(mean), *grid(layer.W.input_shape))
+            mean = np.broadcast_to(mean, shape) if mean[0].size == 1 else mean.reshape(shape)
+            mean = mean.astype(np.result_type(dtype, 1j) if ew.is_complex(mean) else dtype)
+            mean, var = layer.unconditioned(layer.W.forward(mean), layer.W.spread(ew.average(var)))
+        return evolve(Gaussian(complex=self.is_complex), mean=mean, var=ew.average(var))
+
+    @property
+    def power(self) -> Array:
+        power = ew.average(self.marginal().power)
+        return power if np.ndim(self.latent.power) else power.item()
+
+    def sample_layers(self, rng: Seed = None) -> tuple[Array, ...]:
+        """Draw the latent and each layer's output; the last is the signal."""
+        generator, first = np.random.default_rng(rng), self.layers[0].W
+        x = self.latent.sample(first.input_shape, generator)
+        if ew.is_single(first):
+            x = x.astype(np.complex64 if ew.is_complex(x) else np.float32)
+        draws = [x]
+        for layer in self.layers:
+            x = layer.sample(x, generator).astype(np.result_type(x, layer.W.dtype))
+            draws.append(from_grid(x, layer.W.output_shape, False))
+        return tuple(draws)
+
+    def sample(self, shape: Any = None, rng: Seed = None) -> Array:
+        """Draw a signal, by default in the last layer's shape."""
+        given = self.layers[-1].W.output_shape
+        shape = given if shape is None else checks.shape("shape", shape)
+        check_chain("shape", shape, "the last layer", given)
+        return self.sample_layers(rng)[-1].reshape(shape)
+
+
+def check_chain(taker: str, taken: Shape, giver: str, given: Shape) -> None:
+    """Raise ValueError unless one shape is the other with some axes merged."""
+    cuts = [set(np.cumprod(shape).tolist()) - {1} for shape in (taken, given)]
+    if math.prod(taken) != math.prod(given) or not (cuts[0] <= cuts[1] or cuts[1] <= cuts[0]):
+        raise ValueError(
+            f"{taker} takes {math.prod(taken)} entries in shape {taken}, but {giver} gives "
+            f"{math.prod(given)} in shape {given}"
+        )

@@ -1,0 +1,77 @@
+"""State evolution inside a prior: from a precision on the signal to the error of every layer."""
+
+import numpy as np
+
+from ampkit.compute.types import Array
+from ampkit.layers import Layer
+from ampkit.priors import Prior
+from ampkit.theory.scalar import mmse
+
+_BIAS_GROUPS = 12
+_TINY = 1e-26  # of a layer's power: the least variance that float64 can resolve
+
+
+def _bias_groups(layer: Layer) -> list[tuple[float, Array, float]]:
+    """The law of the biases, as a few (share, mean, variance)."""
+    values = np.sort(np.ravel(layer.offset))
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= _BIAS_GROUPS:
+        return [(c / len(values), v, 0.0) for v, c in zip(distinct.tolist(), counts, strict=True)]
+    groups = np.array_split(values, _BIAS_GROUPS)
+    return [(len(g) / len(values), g.mean().item(), float(g.var())) for g in groups]
+
+
+class _Stage:
+    """One layer, whose weights are taken to be independent, on an input of known power."""
+
+    def __init__(self, layer: Layer, input_power: float) -> None:
+        self.layer, self.groups = layer, _bias_groups(layer)
+        self.gain, self.z_power = layer.W.gain, layer.W.gain * input_power
+        share, centre, spread = map(np.array, zip(*self.groups, strict=True))
+        means, variances = layer.posterior(centre, spread + self.z_power, 0 * centre, 0.0)[2:]
+        self.power = float(share @ (np.abs(means) ** 2 + variances))
+        self.variance = self.power - abs(share @ means) ** 2
+
+    def step(self, input_error: float, precision: float) -> tuple[float, float]:
+        """The precision that is sent to the input, and the output's error."""
+        layer, var = (
+            self.layer,
+            min(max(self.gain * input_error, _TINY * self.z_power), self.z_power),
+        )
+        precision = min(max(precision, 1e-10 / self.power), 1 / (_TINY * self.power))
+        through = precision / (1 + precision * layer.var)
+        curvature = error = 0.0
+        for share, centre, spread in self.groups:
+            p, r, weights = layer.activation.outcomes(
+                centre, self.z_power - var + spread, var, through
+            )
+            _, curvatures, _, variances = layer.posterior(p, var, r * precision, precision)
+            curvature += share * np.sum(weights * curvatures)
+            error += share * np.sum(weights * variances)
+        return self.gain * layer.W.shape[0] / layer.W.shape[1] * curvature, error
+
+
+class Stack:
+    """A prior's latent and layers. Errors are arrays over them, latent first."""
+
+    def __init__(self, prior: Prior) -> None:
+        self.latent, layers = prior.parts
+        self.power = float(self.latent.power)
+        self.stages, self._moments = [], [(self.power, mmse(self.latent, 0))]
+        for layer in layers:
+            self.stages.append(stage := _Stage(layer, self.power))
+            self.power = stage.power
+            self._moments.append((stage.power, stage.variance))
+
+    def errors(self, share_of_power: float | None) -> Array:
+        """Each layer's error at its prior's mean, or this share of its power."""
+        powers, variances = np.array(self._moments).T
+        return variances if share_of_power is None else share_of_power * powers
+
+    def descend(self, errors: Array, precision: float) -> Array:
+        """The errors after a message of this precision has passed from the signal to the latent."""
+        new = np.empty_like(errors)
+        for k, stage in reversed(list(enumerate(self.stages))):
+            precision, new[k + 1] = stage.step(errors[k].item(), precision)
+        new[0] = mmse(self.latent, precision)
+        return new
