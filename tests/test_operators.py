@@ -19,6 +19,12 @@ def diffraction_matrix(masks):
     return np.vstack([fourier * mask.ravel() for mask in masks])
 
 
+def convolution(filters, size):
+    shifts = [np.roll(np.eye(size), tap, axis=1) for tap in range(filters.shape[2])]
+    matrix = sum(np.kron(filters[..., tap], shift) for tap, shift in enumerate(shifts))
+    return operators.Convolution(filters, (size,)), matrix
+
+
 def dense(operator):
     return operator, operator.matrix
 
@@ -32,6 +38,15 @@ CASES = {
     "complex64": dense(operators.gaussian(9, 7, dtype="complex64", rng=0)),
     "float32": dense(operators.rademacher(9, 7, dtype="float32", rng=0)),
     "haar": dense(operators.haar(12, 5, complex=True, rng=0)),
+    "convolution": convolution(RNG.standard_normal((4, 3, 3)), 7),
+    "complex convolution": convolution(normal(RNG, (3, 2, 4), complex), 4),
+    "wide convolution": convolution(normal(RNG, (130, 260, 2), np.float32), 3),
+    "blocks": (
+        operators.Blocks(
+            [[MATRIX, None], [2 * MATRIX[:24], operators.CodedDiffraction(MASKS[:1])]]
+        ),
+        np.block([[MATRIX, np.zeros((26, 24))], [2 * MATRIX[:24], diffraction_matrix(MASKS[:1])]]),
+    ),
     "adjoint": (operators.Dense(MATRIX).H, MATRIX.T),
     "diffraction": (operators.CodedDiffraction(MASKS), diffraction_matrix(MASKS)),
     "one real mask": (

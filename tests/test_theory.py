@@ -60,6 +60,15 @@ def test_trajectories(name, prior, channel, delta, options, reference):
     )
 
 
+def test_vamp_trajectories(reference):
+    prior, options = priors.BernoulliGaussian(0.25), {"solver": "vamp", "max_iter": 6}
+    theory = ak.state_evolution(prior, NOISY, 0.6, **options)
+    assert theory.mse[1:] == reference["vamp_traj"]
+    spectrum = ak.theory.Spectrum(np.linalg.svdvals(operators.gaussian(600, 1000, rng=0).matrix))
+    sampled = ak.state_evolution(prior, NOISY, 0.6, ensemble=spectrum, **options)
+    np.testing.assert_allclose(sampled.mse, theory.mse, rtol=0.02)
+
+
 def test_binary_phase_retrieval_overlaps(reference):
     options = {"preprocess": bounded(2**0.5 - 1), "max_iter": 10}
     for name, prior in [

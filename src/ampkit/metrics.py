@@ -19,6 +19,8 @@ def _pair(estimate: Any, truth: Any) -> tuple[Array, Array]:
 def relative_error(estimate: Any, truth: Any, *, align: bool = True) -> float:
     """norm(estimate - truth)/norm(truth), after the best global sign or phase if `align`."""
     estimate, truth = _pair(estimate, truth)
+    if not truth.any():
+        raise ValueError("truth must not be all zero, since the error is relative to it")
     if align:
         estimate = estimate * (np.sign(np.vdot(estimate, truth)) or 1)
     return float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth))

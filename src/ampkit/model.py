@@ -13,6 +13,8 @@ class Model:
     """
 
     learnable: ClassVar[tuple[str, ...]] = ()
+    # Those among them that set the scale, if it is free.
+    scale_parameters: ClassVar[tuple[str, ...]] = ()
 
     def _set(self, **fields: Any) -> None:
         """Store validated fields, from __post_init__."""

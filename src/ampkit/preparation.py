@@ -20,10 +20,6 @@ from ampkit.solvers.state import Readings
 
 T = TypeVar("T")
 
-# A learned noise level starts no higher than this share of y's power: too high a start would
-# hide the signal from the spectral method, while too low a one is corrected in a step.
-_MOST_STARTING_NOISE = 0.01
-
 
 @dataclass(frozen=True)
 class Prepared:
@@ -91,6 +87,16 @@ def _per_problem(model: T, batch: int, dtype: Any) -> T:
     return map_leaves(spread, model)
 
 
+def _check_range(name: str, size: Array, dtype: Any) -> None:
+    limit = float(np.finfo(dtype).max) ** 0.45
+    if not np.all((1 / limit < size) & (size < limit)):
+        found = size.flat[np.abs(np.log(size)).argmax()]
+        raise ValueError(
+            f"{name} is of size {found:.0e}, and its variance is out of {np.dtype(dtype)}'s range: "
+            "rescale A or y"
+        )
+
+
 def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> Prepared:
     operator, y = as_operator(A), checks.array("y", y)
     if prior is not None:
@@ -116,8 +122,6 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
         names.add("prior.var")
     checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
     names |= _learned_names(learn, prior, channel)
-    if channel.degree == 0:
-        names.discard("prior.var")  # y says nothing of the scale
     is_complex = operator.dtype.kind == "c" or prior.is_complex
     channel.check(y, is_complex)
     for name, W in [("A", operator), *((f"W of layers[{k}]", W) for k, W in enumerate(weights))]:
@@ -130,6 +134,8 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     if channel.degree:
         peak = np.abs(y).max(axis=(1, 2), keepdims=True).astype(float)
         size = np.where(peak > 0, peak ** (1 / channel.degree), size)
+    _check_range("y", size, float)
+    _check_range("x", size / gain**0.5, dtype)
     unit = np.exp2(np.rint(np.log2(size / gain**0.25)))
     y = y * (unit**-channel.degree).astype(dtype)
     working_prior, working_channel = prior.scaled(1 / unit), channel.scaled(1 / unit)
@@ -142,13 +148,14 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
         seen = ew.average(seen if observed is None else seen * observed) * (y[0].size / count)
         seen = np.where(seen > 0, seen, power)
     if "channel.var" in names:
-        most = _MOST_STARTING_NOISE * (power if seen is None else seen)
+        # Too high a start would hide the signal, above all from the spectral method.
+        most = 10 * power if seen is None else (0.1 if channel.is_symmetric else 0.8) * seen
         working_channel = evolve(working_channel, var=np.minimum(working_channel.var, most))
     if seen is not None:
         model_power, power = power, np.maximum(seen - working_channel.var, seen / count**0.5)
         unbiased = not any(np.any(layer.offset) for layer in prior.parts[1])
         if (
-            "prior.var" in names
+            any(f"prior.{name}" in names for name in prior.parts[0].scale_parameters)
             and unbiased
             and ("prior.mean" in names or prior.parts[0].is_symmetric)
         ):

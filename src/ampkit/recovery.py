@@ -9,11 +9,12 @@ import numpy as np
 from ampkit import checks
 from ampkit.channels import Channel
 from ampkit.compute.types import Array, Seed
+from ampkit.doubts import MOST_CORRELATION
 from ampkit.observers import observer
 from ampkit.operators.base import to_grid
 from ampkit.preparation import Prepared, prepare
 from ampkit.priors import Prior
-from ampkit.reporting import MOST_CORRELATION, build_result, upright_phase
+from ampkit.reporting import build_result, upright_phase
 from ampkit.results import Iterate, Result, SpectralResult
 from ampkit.solvers import gamp, loop, starts, vamp
 from ampkit.solvers.spectral import Request
@@ -155,9 +156,11 @@ def _seed(rng: Seed) -> int:
 
 
 def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
-    operator = prepared.operator
+    operator, layered = prepared.operator, bool(prepared.prior.parts[1])
     if name == "auto":
-        name = "vamp" if operator.has_orthogonal_columns else "gamp"
+        name = "vamp" if operator.has_orthogonal_columns and not layered else "gamp"
+    if name == "vamp" and layered:
+        raise ValueError("solver='vamp' needs an entrywise prior: a Network runs under 'gamp'")
     exchange: Exchange = gamp.exchange
     blocks = [operator]
     if name == "vamp":
@@ -167,9 +170,17 @@ def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
         # Phase retrieval oscillates unless it is damped or, better, split into blocks.
         if prepared.channel.is_symmetric:
             blocks = operator.blocks(_PHASELESS_BLOCKS)
-        elif not prepared.prior.parts[1]:  # every block would cross the layers again
+        elif not layered:  # every block would cross the layers again
             blocks = operator.blocks(1)
-    return Solver(name, operator, tuple(blocks), exchange, prepared.learn, reestimates=automatic)
+    return Solver(
+        name,
+        operator,
+        tuple(blocks),
+        exchange,
+        prepared.learn,
+        automatic,
+        exchange is vamp.exchange_factorised,
+    )
 
 
 def _start(
@@ -194,7 +205,10 @@ def _start(
     if np.iscomplexobj(x) and not problem.prior.is_complex:
         raise ValueError("init is complex, but the prior is real")
     real = problem.power.dtype
-    x = (x / prepared.unit).astype(problem.z_dtype if problem.prior.is_complex else real)
+    x = x / prepared.unit
+    if np.any(np.abs(x) ** 2 * solver.operator.gain > 1e12 * problem.power):
+        raise ValueError("init is over a million times larger than y allows")
+    x = x.astype(problem.z_dtype if problem.prior.is_complex else real)
     error = (np.reshape(error, (-1, 1, 1)) / prepared.unit**2).astype(real)
     return starts.from_guess(solver, problem, x, error), None
 

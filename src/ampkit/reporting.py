@@ -1,9 +1,10 @@
-"""Turn a solver's outcome into a result in the user's units, and decide how far to vouch for it."""
+"""Turn a solver's outcome into a result in the user's units."""
 
 from typing import Any
 
 import numpy as np
 
+from ampkit import doubts
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array
@@ -11,9 +12,6 @@ from ampkit.preparation import Prepared
 from ampkit.results import History, Result
 from ampkit.solvers.loop import Outcome
 from ampkit.solvers.state import Solver
-from ampkit.solvers.status import Status
-
-MOST_CORRELATION = 1.1
 
 
 def upright_phase(x: Array) -> Array:
@@ -38,23 +36,10 @@ def _fitted(
 def build_result(
     prepared: Prepared, solver: Solver, outcome: Outcome, start_overlap: Array | None
 ) -> Result:
-    estimate, status, unit = outcome.estimate, outcome.status.copy(), prepared.unit
-    x, var, phase = estimate.signal.x, estimate.signal.var, 1.0
-    power = prepared.problem.power / solver.operator.gain
-    if start_overlap is not None and estimate.channel.is_symmetric:
-        lost = (ew.average(var) > 0.1 * power).ravel()
-        status[(start_overlap == 0) & lost] = Status.BELOW_THRESHOLD
-    crossed = [layer.W for layer in prepared.prior.parts[1]] + [solver.operator] * (
-        solver.name == "gamp"
-    )
-    if any(W.correlation > MOST_CORRELATION for W in crossed):
-        status[:] = Status.UNSUITABLE_MATRIX
-    unfounded = (status == Status.DIVERGED) | (status == Status.UNSUITABLE_MATRIX)
-    if unfounded.any():
-        # The variances rest on assumptions that failed, so claim no more than was known before.
-        var = np.where(unfounded[:, None, None], np.maximum(var, power), var)
+    estimate, unit, phase = outcome.estimate, prepared.unit, 1.0
+    status, var = doubts.weigh(solver, prepared.problem, outcome, start_overlap)
     if estimate.channel.is_symmetric and prepared.prior.is_symmetric:
-        phase = upright_phase(x)
+        phase = upright_phase(estimate.signal.x)
     history = outcome.history * unit.ravel() ** np.array([[2], [2], [0], [0]])
     means = [belief.x * phase for belief in estimate.beliefs]
     variances = [*(belief.var for belief in estimate.beliefs[:-1]), var]

@@ -36,5 +36,6 @@ def demo(
     except OSError as error:
         raise typer.BadParameter(str(error), param_hint="--out") from None
     typer.echo(f"{run.fit}\n  relative error: {run.error:.1e}\nWrote {target}")
-    if not run.fit.converged.all():
+    if not run.fit.converged.all() or run.error > 0.01:
+        typer.echo("The photograph was not recovered: try more --masks.", err=True)
         raise typer.Exit(1)

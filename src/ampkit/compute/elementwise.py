@@ -54,6 +54,11 @@ def epsilon(x: Array) -> float:
     return 2.0**-23 if is_single(x) else 2.0**-52
 
 
+def tiny(x: Array) -> float:
+    """A positive number, with a finite inverse, that is negligible in the precision of x."""
+    return 1e-36 if is_single(x) else 1e-300
+
+
 def half_dimension(x: Array) -> float:
     """Half the number of real parts in an entry: N(0, v) is exp(-half_dimension |x|^2 / v)."""
     return 1.0 if is_complex(x) else 0.5
@@ -101,4 +106,9 @@ def average(x: Array) -> Array:
     if type(x) is np.ndarray:
         count = x.shape[1] * x.shape[2]
         return x if count == 1 else np.add.reduce(x, (1, 2), keepdims=True) * (1 / count)
-    return x if type(x) in _NUMBERS else x.average()
+    return x if type(x) in _NUMBERS else x.average(by_column=False)
+
+
+def column_average(x: Array) -> Array:
+    """As `average`, but over the rows alone, and of real values."""
+    return x.mean(axis=1, keepdims=True) if type(x) is np.ndarray else x.average(by_column=True)

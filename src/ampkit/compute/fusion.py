@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ampkit.compute import jit, threads
+from ampkit.compute import jit, memory, threads
 from ampkit.compute.elementwise import is_complex
 from ampkit.compute.symbols import Average, Symbol, Trace
 from ampkit.compute.types import Array
@@ -53,7 +53,7 @@ class Loop:
         grid = args[0].shape
         trace = self._trace = Trace(grid, np.finfo(args[0].dtype).dtype)
         self._results = formula(*_symbolic(trace, args))
-        self._sum_count = 0
+        self._sum_count = self._column_sum_count = 0
         self.outputs: list[Array] = []
         stores = [line for result in self._results for line in self._store(result)]
         if len(trace.lines) > _MAX_LINES:
@@ -64,7 +64,9 @@ class Loop:
             scalars[:, index] = value.ravel() if type(value) is np.ndarray else value
         self._scalars = scalars
         inputs, outputs = range(len(trace.arrays)), range(len(self.outputs))
-        self.names = ", ".join([f"in{k}" for k in inputs] + [f"out{k}" for k in outputs])
+        self.names = ", ".join(
+            ["column_sums", *(f"in{k}" for k in inputs), *(f"out{k}" for k in outputs)]
+        )
         sums = range(self._sum_count)
         self.source = _LOOP.format(
             names=self.names,
@@ -86,10 +88,13 @@ class Loop:
         symbol: Array = value
         parts = (symbol.real, symbol.imag) if is_complex(symbol) else (symbol,)
         names = [self._trace.name_of(part) for part in parts]
+        if isinstance(result, Average) and result.by_column:
+            self._column_sum_count += 1
+            return [f"column_sums[{self._column_sum_count - 1}, problem, column] += {names[0]}"]
         if isinstance(result, Average):
             first, self._sum_count = self._sum_count, self._sum_count + len(names)
             return [f"sum{k} = add(sum{k}, {name})" for k, name in enumerate(names, first)]
-        self.outputs.append(np.empty(self._trace.grid, symbol.dtype))
+        self.outputs.append(memory.aligned(self._trace.grid, symbol.dtype))
         entry = f"complex({', '.join(names)})" if is_complex(symbol) else names[0]
         return [f"out{len(self.outputs) - 1}[problem, row, column] = {entry}"]
 
@@ -98,12 +103,18 @@ class Loop:
         batch, rows, columns = self._trace.grid
         sums = np.zeros((len(jobs), batch, self._sum_count + 16))  # a cache line apart
         arrays = (*self._trace.arrays, *self.outputs)
-        calls = [(*job, self._scalars, part, *arrays) for job, part in zip(jobs, sums, strict=True)]
+        by_column = np.zeros((len(jobs), self._column_sum_count, batch, columns), self._trace.dtype)
+        calls = [
+            (*job, self._scalars, sums[k], by_column[k], *arrays) for k, job in enumerate(jobs)
+        ]
         jit.run(self.source + entry.format(names=self.names), calls)
         averages = (sums.sum(axis=0) / (rows * columns)).astype(self._trace.dtype)
         means, outputs = iter(averages.T[:, :, None, None]), iter(self.outputs)
+        column_sums = iter(by_column.swapaxes(0, 1))
 
         def concrete(result: Array) -> Array:
+            if isinstance(result, Average) and result.by_column:
+                return next(column_sums).sum(axis=0)[:, None] / rows
             if isinstance(result, Average):
                 return next(means) + 1j * next(means) if is_complex(result.value) else next(means)
             return next(outputs) if isinstance(result, Symbol) else result

@@ -95,8 +95,8 @@ class Symbol:
     def __truediv__(self: Any, other: Array) -> Array:
         return self * (1 / other)
 
-    def average(self) -> "Average":
-        return Average(self)
+    def average(self, by_column: bool) -> "Average":
+        return Average(self, by_column)
 
 
 @dataclass
@@ -104,6 +104,7 @@ class Average:
     """A result that is to be averaged over each problem, not stored."""
 
     value: Any
+    by_column: bool
 
 
 def _record(template: str) -> Callable[..., Array]:

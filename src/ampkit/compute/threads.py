@@ -41,22 +41,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
 
 
+@functools.cache
+def blas_libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 class _BlasLimit:
     """BLAS's thread count is global, so only the last of overlapping callers restores it."""
 
     def __init__(self) -> None:
         self._lock, self._users = Lock(), 0
 
-    @functools.cached_property
-    def _libraries(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas")
-
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                self._limit = self._libraries.limit(limits=1)
+                self._limit = blas_libraries().limit(limits=1)
             self._users += 1
 
     def __exit__(self, *error: object) -> None:

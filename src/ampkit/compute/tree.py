@@ -31,6 +31,13 @@ def map_leaves(function: Callable[..., Any], tree: T, *others: T) -> T:
     return result  # type: ignore[no-any-return]
 
 
+def choose(condition: Any, yes: T, no: T) -> T:
+    """For each problem, its part of one tree or of the other."""
+    if condition.all() or not condition.any():
+        return yes if condition.all() else no
+    return map_leaves(lambda a, b: np.where(condition, a, b), yes, no)
+
+
 def take(tree: T, problems: Any) -> T:
     """Select problems from a tree whose arrays have a leading batch axis (1 when shared)."""
     return map_leaves(lambda a: a[problems] if np.ndim(a) and len(a) > 1 else a, tree)

@@ -103,5 +103,5 @@ class Layer:
     def unconditioned(self, p: Array, var: Array) -> tuple[Array, Array]:
         """The mean and variance of x when W @ input ~ N(p, var)."""
         p = p + self.offset
-        var = ew.maximum(var, ew.epsilon(p) ** 2 * ew.abs2(p) + 1e-30)
+        var = ew.maximum(var, ew.epsilon(p) ** 2 * ew.abs2(p) + ew.tiny(p) ** 0.8)
         return self.posterior(p, var, 0 * p, 0.0)[2:]

@@ -18,7 +18,7 @@ from ampkit.layers.base import Activation, Layer
 # In standard deviations: edges of quadrature panels about a bump or a knot.
 _BUMP = np.array([-7.5, -4.5, -2.2, 0, 2.2, 4.5, 7.5])
 _KNOT = np.array([-6.5, -3, 0, 2, 4, 7])
-_ORDER = 7
+_ORDER = 6
 
 
 @dataclass(frozen=True)

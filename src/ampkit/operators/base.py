@@ -96,6 +96,9 @@ class Operator(ABC):
     @cached_property
     def correlation(self) -> float:
         """How much wider the spectrum is than with independent entries, which give at most 1."""
+        return self._probe_correlation()
+
+    def _probe_correlation(self) -> float:
         real, (inputs, outputs) = (
             np.finfo(self.dtype).dtype,
             map(grid, (self.input_shape, self.output_shape)),
@@ -108,6 +111,10 @@ class Operator(ABC):
         rows = np.broadcast_to(self.spread(one), (1, *outputs))
         columns = np.broadcast_to(self.gather(one), (1, *inputs))
         return excess_correlation(float(ew.abs2(echo).sum()) / self.shape[0] ** 2, rows, columns)
+
+    def distinct_magnitudes(self, complex_signal: bool) -> int:
+        """How many entries of |A x| copy no other; 0 if they hide more than the global phase."""
+        return 0 if complex_signal and self.dtype.kind != "c" else self.shape[0]
 
     def real_form(self) -> "Operator":
         """The operator from a real x to the real parts of A x, followed by the imaginary parts."""
@@ -134,6 +141,10 @@ class Operator(ABC):
         """(A^H s, s, *rest), where (s, *rest) = formula(A x, *args): a solver's one pass."""
         results = fuse(formula, self.forward(x), *args)
         return self.adjoint(results[0]), *results
+
+    def pool(self, var: Array) -> Array:
+        """As much of the variances of x as `spread` needs. This may end a fused formula."""
+        return var
 
     def spread(self, var: Array) -> Array:
         """|A|^2 var: the variance of A x if the entries of x are independent."""

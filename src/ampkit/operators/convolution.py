@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from ampkit import checks
-from ampkit.compute import correlation, memory, threads
 from ampkit.compute import elementwise as ew
+from ampkit.compute import memory, threads
+from ampkit.compute.convolve.fourier import frequency_responses, transform_last_axes
+from ampkit.compute.convolve.planning import Plan, plans
+from ampkit.compute.convolve.product import Product
 from ampkit.compute.types import Array, Shape
 from ampkit.operators.base import Operator, uneven
 from ampkit.operators.factorisation import Eigenbasis
@@ -43,12 +46,12 @@ class Convolution(Operator):
         super().__init__((len(filters), *shape), (filters.shape[1], *shape), filters.dtype)
         self.filters, self.positions = np.ascontiguousarray(filters), shape
         self.method = checks.choice("method", method, ("auto", "direct", "winograd", "fft"))
-        self._products: dict[np.dtype[Any], correlation.Product] = {}
+        self._products: dict[np.dtype[Any], Product] = {}
         if method == "winograd":
             self._plan(self.dtype)
 
-    def _plan(self, dtype: np.dtype[Any]) -> correlation.Plan:
-        for plan in correlation.plans(self.filters.shape, self.positions, dtype):
+    def _plan(self, dtype: np.dtype[Any]) -> Plan:
+        for plan in plans(self.filters.shape, self.positions, dtype):
             if self.method in ("auto", plan.method):
                 return plan
         raise ValueError(f"method='winograd' would lose accuracy with filters {self.filters.shape}")
@@ -87,6 +90,18 @@ class Convolution(Operator):
         return float(self._energy[0].mean())
 
     @cached_property
+    def correlation(self) -> float:
+        # A filter meets itself at most k - 1 places away, so a shorter period has the same moments.
+        short = tuple(
+            min(q, 4 * k) for q, k in zip(self.positions, self.filters.shape[2:], strict=True)
+        )
+        if short == self.positions or not self._pools_channels:
+            return self._probe_correlation()
+        stand_in = Convolution(self.filters, short, method="direct")
+        stand_in._energy = self._energy
+        return stand_in._probe_correlation()
+
+    @cached_property
     def _pools_channels(self) -> bool:
         """Whether one variance per position will do, as opposed to one per entry."""
         (outputs, inputs, *taps), (rows, columns) = self.filters.shape, self._energy
@@ -110,9 +125,12 @@ class Convolution(Operator):
         if np.ndim(values) == 0:
             values = np.full((1, 1, 1), values, self.filters.real.dtype)
         if self._pools_channels:
-            values, channels = values.mean(axis=1, keepdims=True), 1
+            values, channels = ew.column_average(values), 1
         values = np.broadcast_to(values, (len(values), channels, math.prod(self.positions)))
         return self._squared._apply(direction, np.ascontiguousarray(values))
+
+    def pool(self, var: Array) -> Array:
+        return ew.column_average(var) if self._pools_channels else var
 
     def spread(self, var: Array) -> Array:
         # Fast products can round a variance to below zero.
@@ -156,7 +174,7 @@ class Convolution(Operator):
         outputs, inputs = self.filters.shape[:2]
         needed = 3 * outputs * inputs * math.prod(self.positions) * self.dtype.itemsize
         memory.require(needed, "The SVD of this convolution", "use solver='gamp'")
-        responses = correlation.frequency_responses(self.filters, self.positions)
+        responses = frequency_responses(self.filters, self.positions)
         left, singular, right = np.linalg.svd(responses, full_matrices=False)
         return left, singular, right
 
@@ -172,14 +190,10 @@ class Convolution(Operator):
             counts[(last > 0) & (2 * last < self.positions[-1])] = 2
 
         def apply(values: Array, gains: Array) -> Array:
-            spectrum = correlation.transform_last_axes(values, self.positions, real).transpose(
-                2, 1, 0
-            )
+            spectrum = transform_last_axes(values, self.positions, real).transpose(2, 1, 0)
             weights = gains.reshape(len(gains), *singular.shape).transpose(1, 2, 0)
             spectrum = basis @ (weights * (basis.swapaxes(1, 2) @ spectrum.conj()).conj())
-            return correlation.transform_last_axes(
-                spectrum.transpose(2, 1, 0), self.positions, real, True
-            )
+            return transform_last_axes(spectrum.transpose(2, 1, 0), self.positions, real, True)
 
         squares = np.square(singular, dtype=float).ravel()
         return Eigenbasis(self, squares, counts.ravel(), apply, (8 * ew.epsilon(singular)) ** 2)

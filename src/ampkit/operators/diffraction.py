@@ -80,6 +80,16 @@ class CodedDiffraction(Operator):
         parts = threads.split(len(self.masks), max(at_least, 4))
         return [CodedDiffraction(self.masks[start:end]) for start, end in parts]
 
+    def distinct_magnitudes(self, complex_signal: bool) -> int:
+        pixels = np.random.default_rng(0).integers(self.shape[1], size=4096)
+        masks = self.masks.reshape(len(self.masks), -1)[:, pixels].astype(complex)
+        masks = np.vstack([np.ones(len(pixels)), masks[masks.any(axis=1)]])
+        masks /= np.linalg.norm(masks, axis=1, keepdims=True)
+        same = np.abs(np.einsum("ap,bp->ab", masks, masks.conj())) > 0.999
+        if same.all():  # a bare Fourier transform is blind to shifts and reflections
+            return 0
+        return round(float(np.sum(1 / same[1:, 1:].sum(axis=1)))) * self.shape[1]
+
     def random_mask(self, delta: float, rng: Seed = None) -> Array:
         """A `mask` for `recover` that keeps delta measurements per pixel, chosen uniformly."""
         delta = checks.real("delta", delta, f"(0, {len(self.masks)}]")

@@ -89,8 +89,12 @@ class Entrywise(Prior):
         """Values per entry whose averages `learned` needs."""
         return ()
 
-    def learned(self, *averages: Array) -> dict[str, Array]:
-        """Better values for the parameters named in `learnable`."""
+    def learned(self, count: int, *averages: Array) -> dict[str, Array]:
+        """Better values for the parameters in `learnable`, from averages over `count` entries."""
+        return {}
+
+    def fresh(self, mean: Array, power: Array) -> dict[str, Array]:
+        """Values from which learning starts well, for a signal of this mean and mean square."""
         return {}
 
     def moments(self, field: Array, precision: Array) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ class BernoulliGaussian(Mixture):
     complex: bool = False
 
     learnable = ("rho", "mean", "var")
+    scale_parameters = ("var",)
 
     def __post_init__(self) -> None:
         self._set(rho=checks.real("rho", self.rho, "(0, 1]"))
@@ -55,6 +56,15 @@ class BernoulliGaussian(Mixture):
         slab, _, mean, var = self._slab(field, precision)
         return slab, slab * mean, slab * (ew.abs2(mean - self.mean) + var)
 
-    def learned(self, *averages: Array) -> dict[str, Array]:
+    def learned(self, count: int, *averages: Array) -> dict[str, Array]:
         rho, first, spread = averages
-        return {"rho": ew.minimum(rho, 1.0), "mean": first / rho, "var": spread / rho}
+        # One imagined entry in the slab, of mean 0 and the present size, keeps it from collapsing.
+        weight, imagined = rho + 1 / count, (self.var + ew.abs2(self.mean)) / count
+        return {
+            "rho": ew.minimum(weight / (1 + 1 / count), 1.0),
+            "mean": first / weight,
+            "var": (spread + imagined) / weight,
+        }
+
+    def fresh(self, mean: Array, power: Array) -> dict[str, Array]:
+        return {"rho": 0.15 + 0 * power, "mean": mean * 0, "var": power / 0.15}

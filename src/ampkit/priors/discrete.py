@@ -72,8 +72,12 @@ class Discrete(Alphabet):
     def components(self) -> list[tuple[Array, Array, Array]]:
         return [(p, value, 0.0) for p, value in zip(self.probabilities, self.values, strict=True)]
 
-    def learned(self, *averages: Array) -> dict[str, Array]:
-        return {"probabilities": averages}
+    def learned(self, count: int, *averages: Array) -> dict[str, Array]:
+        # One imagined entry of each value keeps them all possible.
+        return {"probabilities": tuple((p * count + 1) / (count + len(averages)) for p in averages)}
+
+    def fresh(self, mean: Array, power: Array) -> dict[str, Array]:
+        return {"probabilities": (0 * power + 1 / len(self.values),) * len(self.values)}
 
 
 @dataclass(frozen=True)
@@ -91,5 +95,8 @@ class Binary(Alphabet):
     def components(self) -> list[tuple[Array, Array, Array]]:
         return [(self.p, self.values[0], 0.0), (1 - self.p, self.values[1], 0.0)]
 
-    def learned(self, *averages: Array) -> dict[str, Array]:
-        return {"p": averages[0]}
+    def learned(self, count: int, *averages: Array) -> dict[str, Array]:
+        return {"p": (averages[0] * count + 1) / (count + 2)}
+
+    def fresh(self, mean: Array, power: Array) -> dict[str, Array]:
+        return {"p": 0.5 + 0 * power}

@@ -18,6 +18,7 @@ class Gaussian(Mixture):
     complex: bool = False
 
     learnable = ("mean", "var")
+    scale_parameters = ("var",)
 
     def __post_init__(self) -> None:
         self._set(**gaussian_parameters(self.mean, self.var, self.complex))
@@ -41,7 +42,11 @@ class Gaussian(Mixture):
         mean, var = self.posterior(field, precision)
         return mean - self.mean, ew.abs2(mean - self.mean), precision * var
 
-    def learned(self, *averages: Array) -> dict[str, Array]:
+    def learned(self, count: int, *averages: Array) -> dict[str, Array]:
         # MacKay's update has the fixed points of EM, and does not crawl when the data are weak.
         shift, spread, resolved = averages
-        return {"mean": self.mean + shift / resolved, "var": spread / resolved}
+        # One entry's worth of the old variance keeps it from collapsing in a step.
+        return {
+            "mean": self.mean + shift / resolved,
+            "var": (spread + self.var / count * resolved) / (resolved * (1 + 1 / count)),
+        }

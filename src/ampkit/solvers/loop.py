@@ -51,7 +51,7 @@ def run(
     rounding = (32 * ew.epsilon(state.floor)) ** 2
     # Stated noise sets the final error. Otherwise it falls for ever, and tol says where to stop.
     noisy = (noise > 0) & ("channel.var" not in solver.learn)
-    relative = np.where(noisy, rounding, max(0.25 * tol**4, 10 * rounding))[()]
+    relative = np.where(noisy, rounding, max(0.25 * tol**4, 20 * rounding))[()]
     target = (relative, 10 * rounding * mse)  # the second is for a signal that is zero
     if observe:
         observe(0, running, state.estimate)
@@ -60,9 +60,9 @@ def run(
         old_x, damped = state.estimate.signal.x, iteration > 1 and damping.any()
         with np.errstate(all="ignore"):
             weight = damping.astype(state.floor.dtype)[:, None, None] if damped else None
-            state, residuals = step(solver, state, weight)
+            state, residuals = step(solver, state, weight, iteration)
             progress = progress.after(state.estimate.signal, old_x, older_x, residuals, gain)
-            solved = progress.solved(*target)
+            solved = progress.solved(*target, gain)
             finished = (solved | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
         history.append((running, progress, damping))
         if settings.damping is None:

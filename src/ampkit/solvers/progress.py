@@ -15,6 +15,7 @@ from ampkit.solvers.residuals import Residuals
 from ampkit.solvers.state import Belief
 
 _MAX_DAMPING = 0.85
+_PATIENCE = 25
 _BLOWUP = 1e6  # in variance, over that of the start
 
 
@@ -34,7 +35,7 @@ def _movement(x: Array, old: Array, older: Array) -> tuple[Array, ...]:
 
 
 def _distance_to_message(x: Array, field: Array, precision: Array, var: Array) -> tuple[Array]:
-    scale = precision + 1e-30
+    scale = precision + ew.tiny(x)
     distance = ew.abs2(field - scale * x) / scale + scale * var
     return (ew.average(ew.where(precision > 0, distance, 1.0)),)
 
@@ -45,11 +46,16 @@ class Progress:
 
     mse: Array
     power: Array = np.nan  # of x
-    drift: Array = np.nan  # of the mse
+    drift: Array = np.nan  # relative change in the mse
+    z_drift: Array = np.nan  # and in `assumed`
     step: Array = np.nan  # mean of |x - previous x|^2
     turn: Array = np.nan  # cosine between the last two steps
     rate: Array = np.nan  # this step's length over the last one's
     slower_rate: Array = np.nan  # the larger of the last two rates
+    least_mse: Array = np.inf
+    least_step: Array = np.inf
+    stalled: Array = 0.0  # iterations since either of those last fell
+    assumed: Array = np.nan  # what the solver took `residual` to be
     residual: Array = np.nan  # measured variance of the channel's input about its prediction
     least_residual: Array = np.inf
     misfit: Array = np.nan  # the residual over what the model accounts for
@@ -66,12 +72,18 @@ class Progress:
         residual = np.maximum(assumed + correction, 0.01 * assumed)
         rate = (step / self.step) ** 0.5
         size = residual + gain * (mse + power)
+        improved = (mse < 0.98 * self.least_mse) | (step < 0.8 * self.least_step)
         first = self.limit is np.nan
         limit = _BLOWUP * (residual + gain * self.mse) if first else self.limit
         return Progress(
             mse=mse,
             power=power,
-            drift=abs(mse - self.mse),
+            drift=abs(mse - self.mse) / (mse + 1e-300),
+            z_drift=abs(self.assumed / assumed - 1),
+            least_mse=np.where(improved, np.minimum(mse, self.least_mse), self.least_mse)[()],
+            least_step=np.where(improved, np.minimum(step, self.least_step), self.least_step)[()],
+            stalled=(self.stalled + 1) * ~improved,
+            assumed=assumed,
             step=step,
             turn=along * rate / step,
             rate=rate,
@@ -86,8 +98,9 @@ class Progress:
 
     def settled(self, tol: float, rounding: float) -> Array:
         """Whether the steps still to come would change the error by less than the share `tol`."""
-        small = (self.step < 10 * tol * self.mse) & (self.drift < 10 * tol * self.mse)
-        stuck = (self.step <= rounding * self.power) & (self.drift <= 10 * tol * self.mse)
+        steady = (self.drift < 10 * tol) & (self.z_drift < 10 * tol)
+        small = steady & (self.step < 10 * tol * self.mse)
+        stuck = steady & (self.step <= rounding * self.power)
         if not small.any():
             return stuck
         rate = np.minimum(self.slower_rate, 0.999)
@@ -96,24 +109,29 @@ class Progress:
         ahead = self.step * rate * rate / (1 - rate * rate) * (1 + aligned) / (1 - aligned)
         return (small & (ahead < 2 * tol * self.mse)) | stuck
 
-    def solved(self, relative_mse: Array, least_mse: Array) -> Array:
+    def solved(self, relative_mse: Array, least_mse: Array, gain: float) -> Array:
         """Whether the error is below a target, with a last step that bears this out."""
         target = relative_mse * self.power + least_mse
-        return (self.mse < target) & (self.step < 100 * target)
+        # Entries that A does not see keep the mse up, however well the rest are known.
+        rest_exact = (self.assumed < 0.1 * gain * target) & (self.drift < 1e-3)
+        return ((self.mse < target) | rest_exact) & (self.step < 100 * target)
 
     def damping_after(self, damping: Array) -> Array:
-        """More damping where the steps turn back on themselves and do not shrink."""
-        restless = (self.rate > 0.9) & (self.turn < -0.25)
+        """More damping where the steps turn back on themselves without shrinking, or wander."""
+        restless = (self.rate > 0.9) & (self.turn < -0.25) | (
+            self.stalled % _PATIENCE == _PATIENCE - 1
+        )
         if not restless.any():
             return damping
         return np.where(restless, np.minimum(1 - 0.8 * (1 - damping), _MAX_DAMPING), damping)
 
     def contradicts_model(self, belief: Belief, solved: Array) -> Array:
         """Whether the residuals of y, or of the message to x, are not as the model predicts."""
-        # A run that stops in free fall is always ahead of its last prediction.
+        # A run that stops in free fall is never level with its last prediction.
         worst = np.maximum(self.misfit, np.where(solved, 0, 1 / self.misfit))
+        allowed = np.where(solved, 4, 1.5)
         message = (belief.x, belief.field, belief.precision, belief.var)
         (distance,) = per_problem(*fuse(_distance_to_message, *message))
-        return (worst > 1.5 + 5 * self.misfit_error) | (
-            distance > 1.5 + 8 / belief.x[0].size ** 0.5
+        return (worst > allowed + 5 * self.misfit_error) | (
+            distance > allowed + 8 / belief.x[0].size ** 0.5
         )

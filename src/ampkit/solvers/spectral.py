@@ -93,7 +93,7 @@ def _by_messages(
         return None
     mean_response = law.mean(law.response(root, law.weights))
     responses = [law.response(root, part.weights) for part in parts]
-    metric = ew.where(inverse_metric > 0, 1 / (inverse_metric + 1e-37), 0.0)
+    metric = ew.where(inverse_metric > 0, 1 / (inverse_metric + ew.tiny(x)), 0.0)
     fields = [x * (metric / len(parts))] * len(parts)
     memories = [np.zeros(part.weights.shape, x.dtype) for part in parts]
     for _ in range(4 + round(math.log(x.size) / -math.log(contraction))):
@@ -153,7 +153,7 @@ def leading_eigenvector(
     parts, law = _weighted_parts(blocks, readings, channel, power, zero, request, rng)
     root, overlap = law.solve()
     columns = sum(part.columns for part in parts)
-    whiten = ew.where(columns > 0, ew.sqrt(law.delta / (columns + 1e-37)), 0.0)
+    whiten = ew.where(columns > 0, ew.sqrt(law.delta / (columns + ew.tiny(parts[0].weights))), 0.0)
     # Images have a large mean, so a constant saves steps; the random part serves other signals.
     start = normal(rng, (1, *grid(blocks[0].input_shape)), dtype) * 0.5 + 1
 

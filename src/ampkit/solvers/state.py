@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ampkit.channels import Channel
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
@@ -45,6 +47,22 @@ class Belief:
     field: Array
     precision: Array
 
+    def sample(self, most: int) -> tuple[Array, Array]:
+        """(field, positive precision) for at most this many entries of each problem."""
+        size = self.field[0].size
+        # Steps of the golden ratio cover any layout evenly.
+        picks = (
+            (np.arange(most) * 0.6180339887498949 % 1 * size).astype(int)
+            if size > most
+            else np.arange(size)
+        )
+        field = self.field.reshape(-1, 1, size)[..., picks]
+        precision = self.precision
+        if precision[0].size > 1:
+            rows, columns = np.divmod(picks, self.field.shape[2])
+            precision = np.broadcast_to(precision, self.field.shape)[:, None, rows, columns]
+        return field, np.maximum(precision, 1e-10 * precision.max(axis=2, keepdims=True))
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -82,6 +100,11 @@ class Solver:
     exchange: Exchange
     learn: frozenset[str]
     reestimates: bool  # whether the variance of z follows the residuals when the noise is held
+
+    solves_least_squares: bool
+
+    def learns_scale(self, prior: Prior) -> bool:
+        return any(f"prior.{name}" in self.learn for name in prior.scale_parameters)
 
     def learns(self, owner: str, values: dict[str, Any]) -> dict[str, Any]:
         """Those of a model's new parameter values that are not held."""

@@ -13,6 +13,7 @@ class Status(StrEnum):
     DIVERGED = "diverged"
     UNSUITABLE_MATRIX = "unsuitable_matrix"
     MODEL_MISMATCH = "model_mismatch"
+    AMBIGUOUS = "ambiguous"
     BELOW_THRESHOLD = "below_threshold"
 
 
@@ -32,6 +33,10 @@ ADVICE = {
     Status.MODEL_MISMATCH: (
         "the residuals are not those that the model predicts. The prior or the noise level is "
         "likely wrong: check them, or pass learn=True"
+    ),
+    Status.AMBIGUOUS: (
+        "other signals have the same magnitudes. A real matrix cannot tell x from its conjugate, "
+        "and equal or constant masks add nothing: use a real prior, or different random masks"
     ),
     Status.BELOW_THRESHOLD: (
         "the spectral method found no trace of the signal: the problem is below its weak-recovery "

@@ -13,10 +13,10 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array, Shape
-from ampkit.operators.base import regrid
+from ampkit.operators.base import Operator, regrid
 from ampkit.priors import Entrywise
 from ampkit.solvers.gamp import through_layer
-from ampkit.solvers.learning import learn_noise, learn_prior
+from ampkit.solvers.learning import learn
 from ampkit.solvers.residuals import Residuals, measure
 from ampkit.solvers.state import Belief, Link, Solver, State
 
@@ -35,15 +35,21 @@ def _total_precision(links: tuple[Link, ...], is_complex: bool) -> Array:
 
 
 def _denoise(
-    first: Array, rest: tuple[Array, ...], precision: Array, prior: Entrywise, keep_field: bool
+    first: Array,
+    rest: tuple[Array, ...],
+    precision: Array,
+    prior: Entrywise,
+    only_for: Operator | None,
 ) -> tuple[Array, ...]:
     (field,) = _total_field(first, rest, prior.is_complex)
-    return *prior.posterior(field, precision), field if keep_field else None
+    x, var = prior.posterior(field, precision)
+    return (x, var, field) if only_for is None else (x, only_for.pool(var), None)
 
 
-def denoise(prior: Entrywise, links: tuple[Link, ...], keep_field: bool = True) -> Belief:
+def denoise(prior: Entrywise, links: tuple[Link, ...], only_for: Operator | None) -> Belief:
+    """The belief given these messages or, to spare memory traffic, what the next block needs."""
     precision, rest = _total_precision(links, prior.is_complex), tuple(k.field for k in links[1:])
-    x, var, field = fuse(_denoise, links[0].field, rest, precision, prior, keep_field)
+    x, var, field = fuse(_denoise, links[0].field, rest, precision, prior, only_for)
     return Belief(x, var, field, precision)
 
 
@@ -58,7 +64,9 @@ def _damp(new: Link, old: Link, damping: Array | None) -> Link:
     return new if damping is None else map_leaves(mix, new, old)
 
 
-def descend(state: State, shape: Shape, damping: Array | None, keep_field: bool = True) -> State:
+def descend(
+    state: State, shape: Shape, damping: Array | None, only_for: Operator | None = None
+) -> State:
     """Pass the blocks' messages on a signal of this shape down through the layers to the latent."""
     latent, layers = state.estimate.prior.parts
     beliefs, layer_links, links = list(state.estimate.beliefs), list(state.layer_links), state.links
@@ -74,12 +82,14 @@ def descend(state: State, shape: Shape, damping: Array | None, keep_field: bool 
         beliefs[k + 1] = Belief(x, var, *message)
         layer_links[k] = _damp(link, layer_links[k], damping)
         links, shape = (layer_links[k],), layer.W.input_shape
-    beliefs[0] = denoise(latent, links, keep_field)
+    beliefs[0] = denoise(latent, links, None if layers else only_for)
     estimate = evolve(state.estimate, beliefs=tuple(beliefs))
     return evolve(state, estimate=estimate, layer_links=tuple(layer_links))
 
 
-def step(solver: Solver, state: State, damping: Array | None) -> tuple[State, Residuals]:
+def step(
+    solver: Solver, state: State, damping: Array | None, iteration: int
+) -> tuple[State, Residuals]:
     """The next state, and how well the estimates that went into it explain y."""
     channel, slack, averages = state.estimate.channel, state.floor + state.excess, []
     for k, (block, readings) in enumerate(zip(solver.blocks, state.readings, strict=True)):
@@ -89,9 +99,9 @@ def step(solver: Solver, state: State, damping: Array | None) -> tuple[State, Re
         )
         averages.append(sums)
         state = evolve(state, links=(*links[:k], _damp(link, links[k], damping), *links[k + 1 :]))
-        state = descend(state, block.input_shape, damping, keep_field=k == len(links) - 1)
+        following = solver.blocks[k + 1] if k + 1 < len(links) else None
+        state = descend(state, block.input_shape, damping, following)
     sizes = [block.shape[0] for block in solver.blocks]
     residuals = measure(averages, sizes, ew.half_dimension(link.memory), state.excess)
-    channel, excess = learn_noise(solver, channel, residuals)
-    estimate = evolve(state.estimate, prior=learn_prior(solver, state.estimate), channel=channel)
+    estimate, excess = learn(solver, state.estimate, residuals, iteration)
     return evolve(state, estimate=estimate, excess=excess), residuals

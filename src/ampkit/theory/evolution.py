@@ -81,6 +81,8 @@ def state_evolution(
     else:
         checks.instance("ensemble", ensemble, Ensemble, "theory.Unitary()")
         solvers = ["gamp", "vamp"] if isinstance(ensemble, Independent) else ["vamp"]
+    if prior.parts[1] and (solver == "vamp" or "gamp" not in solvers):
+        raise ValueError("a Network has a state evolution only for GAMP on an iid matrix")
     if checks.choice("solver for this ensemble", solver, ["auto", *solvers]) == "auto":
         solver = solvers[0]
     checks.choice("init", init, ("auto", "prior", "spectral", "informed"))

@@ -1,0 +1,98 @@
+"""Cases in which a fitted model could flatter itself."""
+
+import numpy as np
+import pytest
+from problems import measure, mse
+
+import ampkit as ak
+from ampkit import channels, operators, priors
+
+SPARSE, MAGNITUDE = priors.BernoulliGaussian(0.2), channels.Magnitude()
+IMAGE = np.random.default_rng(0).random((32, 32))
+
+
+@pytest.mark.filterwarnings("ignore::ampkit.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("A", "prior", "channel"),
+    [
+        (operators.gaussian(4000, 1000, rng=0), SPARSE, channels.Sign(1)),
+        (operators.gaussian(4000, 1000, rng=0), SPARSE, channels.Sign(100)),
+        (operators.gaussian(2000, 500, rng=0), priors.Discrete([0, 1, 3]), channels.Sign(3)),
+        (operators.coded_diffraction(4, (32, 32), rng=0), SPARSE, channels.Sign(0.05)),
+        (operators.haar(400, 400, rng=0), priors.Gaussian(), channels.Gaussian(0.5)),
+        (
+            operators.coded_diffraction(1, (64, 64), rng=0),
+            priors.BernoulliGaussian(0.2, complex=True),
+            MAGNITUDE,
+        ),
+        (operators.gaussian(5, 1, rng=0), priors.Gaussian(), channels.Sign()),
+        (operators.gaussian(3, 2, rng=0), SPARSE, channels.Gaussian(0.5)),
+        (operators.gaussian(300, 600, rng=0), SPARSE, channels.Gaussian(100)),
+    ],
+)
+@pytest.mark.parametrize("knows_noise", [True, False])
+def test_learning_does_not_understate_the_error(A, prior, channel, knows_noise):
+    x, y = measure(A, prior, channel)
+    fit = ak.recover(A, y, prior, channel if knows_noise else type(channel)())
+    assert mse(fit.x, x) < 4 * fit.predicted_mse
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        priors.BernoulliGaussian(0.9),
+        priors.BernoulliGaussian(1.0),
+        priors.BernoulliGaussian(2e-7),
+        priors.BernoulliGaussian(0.2, mean=1, var=0.01),
+        priors.BernoulliGaussian(0.2, mean=1e6),
+        priors.BernoulliGaussian(0.2, var=1e6),
+        priors.BernoulliGaussian(0.2, var=1e-6),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("noise", [1e-10, 1e2])
+def test_a_bad_start_does_no_harm(start, noise):
+    A, channel = operators.gaussian(600, 1000, rng=0), channels.Gaussian(1e-4)
+    x, y = measure(A, SPARSE, channel)
+    fit = ak.recover(A, y, start, channels.Gaussian(noise))
+    assert mse(fit.x, x) < 1.1 * mse(ak.recover(A, y, SPARSE, channel).x, x)
+
+
+@pytest.mark.filterwarnings("ignore::ampkit.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("A", "prior"),
+    [
+        (operators.gaussian(1500, 300, rng=0), priors.Gaussian(complex=True)),
+        (operators.CodedDiffraction(np.ones((3, 32, 32))), priors.Gaussian()),
+        (
+            operators.CodedDiffraction(
+                operators.coded_diffraction(1, (32, 32), rng=0).masks.repeat(4, 0)
+            ),
+            priors.Gaussian(complex=True),
+        ),
+    ],
+)
+def test_magnitudes_that_fit_other_signals_are_not_vouched_for(A, prior):
+    fit = ak.recover(A, measure(A, prior, MAGNITUDE)[1], prior, MAGNITUDE)
+    assert fit.predicted_mse > 0.2
+
+
+def test_pixels_that_no_mask_sees_do_not_stop_the_others():
+    masks = np.random.default_rng(1).integers(2, size=(6, 32, 32))
+    A, seen = operators.CodedDiffraction(masks), masks.any(axis=0)
+    fit = ak.recover(A, abs(A @ IMAGE), channel=MAGNITUDE)
+    assert not seen.all()
+    assert ak.relative_error(fit.x[seen], IMAGE[seen]) < 1e-4
+    assert fit.var[~seen].min() > 0.01
+
+
+def test_scales_at_the_edge_of_the_range():
+    A = operators.gaussian(600, 200, rng=0).matrix
+    x = priors.Gaussian().sample(200, rng=1)
+    assert (
+        ak.relative_error(ak.recover(1e-100 * A, 1e-100 * abs(A @ x), channel=MAGNITUDE).x, x)
+        < 1e-4
+    )
+    for matrix, y in [(A, 1e200 * A @ x), (A.astype("f"), (1e30 * A @ x).astype("f"))]:
+        with pytest.raises(ValueError, match="rescale A or y"):
+            ak.recover(matrix, y)
