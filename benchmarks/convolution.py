@@ -99,7 +99,7 @@ def network_gap(name, matrix, width, build, depth):
 
 def agreement():
     rows = [
-        "| Model | Trials | Largest gap to t = 3 | Largest gap | At t = 30 |\n|---|---|---|---|---|",
+        "| Model | Trials | Gap to t = 3 | Largest gap | At t = 30 |\n|---|---|---|---|---|",
         one_layer_gap("Dense, d = 8000", dense, 8000, 10),
         one_layer_gap("P = q = 1024", matrices(1024), 1024, 2),
         one_layer_gap("P = 10000, q = 10", matrices(10), 10000, 2),

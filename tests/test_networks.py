@@ -154,8 +154,8 @@ def test_every_layer_follows_the_dense_state_evolution(build, depth, matrix, wid
 def test_defaults_reach_the_predicted_fixed_point(build, function):
     true, claimed = [], []
     for seed in range(4):
-        prior = network(build, 2, dense, 300, seed, bias=np.linspace(-0.5, 0.5, 600), var=1e-4)
-        A, truth = dense(600, 600, 10 * seed), prior.sample_layers(rng=seed + 100)
+        prior = network(build, 2, dense, 700, seed, bias=np.linspace(-0.5, 0.5, 1400), var=1e-4)
+        A, truth = dense(1400, 1400, 10 * seed), prior.sample_layers(rng=seed + 100)
         fit = ak.recover(A, NOISY.sample(A @ truth[-1], rng=seed + 200), prior)
         assert fit.converged
         assert fit.layers[-1] is fit.x

@@ -78,11 +78,12 @@ def _readings(operator: Operator, y: Array, mask: Any) -> tuple[Array, Array | N
 
 
 def _per_problem(model: T, batch: int, dtype: Any) -> T:
-    """A model whose parameters are arrays of the working precision, with a value per problem."""
+    """A model whose parameters have the working precision, and the form that `average` gives."""
 
     def spread(value: Array) -> Array:
         kind = np.result_type(dtype, 1j) if ew.is_complex(value) else dtype
-        return np.full((batch, *(np.shape(value)[1:] or (1, 1))), value, kind)
+        values = np.full((batch, *(np.shape(value)[1:] or (1, 1))), value, kind)
+        return values[0, 0, 0] if values.size == 1 else values
 
     return map_leaves(spread, model)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ampkit import doubts
 from ampkit.compute import elementwise as ew
-from ampkit.compute.tree import evolve, map_leaves
+from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
 from ampkit.preparation import Prepared
 from ampkit.results import History, Result
@@ -27,7 +27,7 @@ def _fitted(
     learned = solver.learns(owner, {name: getattr(model, name) for name in model.learnable})
 
     def single(k: int) -> Any:
-        values = {n: map_leaves(lambda a: a[k].item(), value) for n, value in learned.items()}
+        values = {n: map_leaves(lambda a: take(a, k).item(), value) for n, value in learned.items()}
         return evolve(given, **values)
 
     return tuple(map(single, range(len(prepared.unit))))

@@ -101,12 +101,14 @@ def mixture_moments(
 def average(x: Array) -> Array:
     """The mean over each problem of a (batch, rows, columns) array, keeping the axes.
 
-    In a fused formula this must be the last thing done to a value.
+    For a single problem it is a NumPy scalar, whose arithmetic is ten times cheaper than an
+    array's. In a fused formula this must be the last thing done to a value.
     """
     if type(x) is np.ndarray:
-        count = x.shape[1] * x.shape[2]
-        return x if count == 1 else np.add.reduce(x, (1, 2), keepdims=True) * (1 / count)
-    return x if type(x) in _NUMBERS else x.average(by_column=False)
+        if len(x) == 1:
+            return np.add.reduce(x, None) / x.size
+        return np.add.reduce(x, (1, 2), keepdims=True) / (x.shape[1] * x.shape[2])
+    return x if type(x) in _NUMBERS or isinstance(x, np.generic) else x.average(by_column=False)
 
 
 def column_average(x: Array) -> Array:

@@ -109,7 +109,10 @@ class Loop:
         ]
         jit.run(self.source + entry.format(names=self.names), calls)
         averages = (sums.sum(axis=0) / (rows * columns)).astype(self._trace.dtype)
-        means, outputs = iter(averages.T[:, :, None, None]), iter(self.outputs)
+        means, outputs = (
+            iter(averages[0] if batch == 1 else averages.T[:, :, None, None]),
+            iter(self.outputs),
+        )
         column_sums = iter(by_column.swapaxes(0, 1))
 
         def concrete(result: Array) -> Array:

@@ -18,7 +18,7 @@ def evolve(instance: T, **changes: Any) -> T:
 def map_leaves(function: Callable[..., Any], tree: T, *others: T) -> T:
     """Apply `function` to each array or floating-point number, across trees of one structure."""
     result: Any = tree
-    if isinstance(tree, np.ndarray | float | complex):
+    if isinstance(tree, np.ndarray | np.inexact | float | complex):
         result = function(tree, *others)
     elif isinstance(tree, tuple):
         result = tuple(map_leaves(function, *items) for items in zip(tree, *others, strict=True))

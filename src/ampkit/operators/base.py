@@ -39,7 +39,7 @@ def from_grid(values: Array, shape: Shape, batched: bool) -> Array:
 
 def regrid(values: Array, source: Shape, target: Shape) -> Array:
     """Values that broadcast over shape `source`, as they are once that is reshaped to `target`."""
-    if source == target or values[0].size == 1:
+    if source == target or np.shape(values)[1:] in ((), (1, 1)):
         return values
     return np.broadcast_to(values, (len(values), *grid(source))).reshape(-1, *grid(target))
 

@@ -40,10 +40,8 @@ class Eigenbasis:
         self.eigenvalues = np.where(eigenvalues > resolution * eigenvalues.max(), eigenvalues, 0)
 
     def traces(self, x_precision: Array, z_precision: Array) -> Traces:
-        gains = self.counts / (x_precision + z_precision * self.eigenvalues)
-        sums = (
-            v.sum(axis=-1, keepdims=True) for v in (gains * x_precision, gains * self.eigenvalues)
-        )
+        gains = self.counts / (x_precision + z_precision * self.eigenvalues[None, None])
+        sums = (len(self.counts) * ew.average(gains * v) for v in (x_precision, self.eigenvalues))
         return Traces(*(total.astype(x_precision.dtype) for total in sums))
 
     def solve(self, residual: Array, x_precision: Array, z_precision: Array) -> Array:
@@ -55,7 +53,7 @@ class Eigenbasis:
                 for v in (residual.real, residual.imag)
             )
             return real + 1j * imag
-        gains = (self.eigenvalues > 0) / (x_precision + z_precision * self.eigenvalues)
+        gains = (self.eigenvalues > 0)[None, None] / (x_precision + z_precision * self.eigenvalues)
         gains = gains.astype(x_precision.dtype)
         if A.shape[0] <= A.shape[1]:
             return A.adjoint(self._apply(residual, gains))

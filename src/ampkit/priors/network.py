@@ -76,13 +76,15 @@ class Network(Prior):
             shape = (len(mean), *grid(layer.W.input_shape))
             mean = np.broadcast_to(mean, shape) if mean[0].size == 1 else mean.reshape(shape)
             mean = mean.astype(np.result_type(dtype, 1j) if ew.is_complex(mean) else dtype)
-            mean, var = layer.unconditioned(layer.W.forward(mean), layer.W.spread(ew.average(var)))
+            mean, var = layer.unconditioned(
+                layer.W.forward(mean), layer.W.spread(ew.average(var).astype(dtype))
+            )
         return evolve(Gaussian(complex=self.is_complex), mean=mean, var=ew.average(var))
 
     @property
     def power(self) -> Array:
         power = ew.average(self.marginal().power)
-        return power if np.ndim(self.latent.power) else power.item()
+        return power.item() if type(self.latent.power) is float else power
 
     def sample_layers(self, rng: Seed = None) -> tuple[Array, ...]:
         """Draw the latent and each layer's output; the last is the signal."""

@@ -56,9 +56,7 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
     for _ in range(_CONTEST_STEPS):
         rival = _em_step(solver, rival, field, precision)
     r, noise = field / precision, 1 / precision
-    lead = (rival.log_density(r, noise) - prior.log_density(r, noise)).sum(
-        axis=(1, 2), keepdims=True
-    )
+    lead = r[0].size * ew.average(rival.log_density(r, noise) - prior.log_density(r, noise))
     return choose(lead > margin, rival, prior)
 
 

@@ -41,7 +41,7 @@ def run(
 
     `observe` is given the iteration's number, the problems that still run, and their estimates.
     """
-    batch, tol, gain = len(state.floor), settings.tol, solver.operator.gain
+    batch, tol, gain = len(state.estimate.signal.x), settings.tol, solver.operator.gain
     mse, noise = per_problem(ew.average(state.estimate.signal.var), state.estimate.channel.var)
     progress, older_x = Progress(mse), state.estimate.signal.x
     running, damping = np.arange(batch), np.full(batch, settings.damping or 0.0)
@@ -57,11 +57,13 @@ def run(
         observe(0, running, state.estimate)
 
     for iteration in range(1, settings.max_iter + 1):
-        old_x, damped = state.estimate.signal.x, iteration > 1 and damping.any()
+        old_x, damped = state.estimate.signal.x, iteration > 1 and np.count_nonzero(damping)
         with np.errstate(all="ignore"):
-            weight = damping.astype(state.floor.dtype)[:, None, None] if damped else None
+            weight = (
+                ew.average(damping.astype(state.floor.dtype)[:, None, None]) if damped else None
+            )
             state, residuals = step(solver, state, weight, iteration)
-            progress = progress.after(state.estimate.signal, old_x, older_x, residuals, gain)
+            progress = progress.after(state.estimate, old_x, older_x, residuals, gain)
             solved = progress.solved(*target, gain)
             finished = (solved | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
         history.append((running, progress, damping))
@@ -81,7 +83,7 @@ def run(
             observe(iteration, running, state.estimate)
 
         ended = finished | progress.diverged
-        if ended.any():
+        if np.count_nonzero(ended):
             with np.errstate(all="ignore"):
                 wrong = progress.contradicts_model(state.estimate.signal, solved)
             best[running[finished]] = iteration
@@ -111,7 +113,7 @@ def _assemble(kept: dict[int, tuple[Array, Estimate]], best: Array) -> Estimate:
         return chosen[0][2]
 
     def merge(*arrays: Array) -> Array:
-        shape = np.broadcast_shapes(*(np.shape(array)[1:] for array in arrays))
+        shape = np.broadcast_shapes((1, 1), *(np.shape(array)[1:] for array in arrays))
         merged = np.empty((len(best), *shape), np.result_type(*arrays))
         for (index, wanted, _), array in zip(chosen, arrays, strict=True):
             merged[index[wanted]] = take(array, wanted)

@@ -12,17 +12,33 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.types import Array
 from ampkit.solvers.residuals import Residuals
-from ampkit.solvers.state import Belief
+from ampkit.solvers.state import Belief, Estimate
 
 _MAX_DAMPING = 0.85
 _PATIENCE = 25
 _BLOWUP = 1e6  # in variance, over that of the start
 
 
-def per_problem(*values: Array) -> Array:
-    """Arrays of shape (batch, 1, 1) as rows of a float64 table, or as scalars if batch is 1."""
-    table = np.concatenate(values, axis=1, dtype=float)
-    return table.ravel() if len(table) == 1 else table[..., 0].T
+def per_problem(*values: Array) -> list[Array]:
+    """Values of shape (batch, 1, 1), or scalars, as flat arrays or scalars of float64."""
+    return [
+        value.ravel().astype(float) if value.size > 1 else np.float64(value.item())
+        for value in values
+    ]
+
+
+def _pick(condition: Array, yes: Array, no: Array) -> Array:
+    if type(condition) is np.ndarray:
+        return np.where(condition, yes, no)
+    return yes if condition else no
+
+
+def _larger(a: Array, b: Array) -> Array:
+    return _pick(a < b, b, a)
+
+
+def _smaller(a: Array, b: Array) -> Array:
+    return _pick(a > b, b, a)
 
 
 def _movement(x: Array, old: Array, older: Array) -> tuple[Array, ...]:
@@ -40,14 +56,16 @@ def _distance_to_message(x: Array, field: Array, precision: Array, var: Array) -
     return (ew.average(ew.where(precision > 0, distance, 1.0)),)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Progress:
     """What one iteration showed."""
 
     mse: Array
     power: Array = np.nan  # of x
-    drift: Array = np.nan  # relative change in the mse
-    z_drift: Array = np.nan  # and in `assumed`
+    latent_mse: Array = np.nan  # in a network, the slowest layer to settle
+    drift: Array = np.nan  # its relative change
+    drift_ahead: Array = np.nan  # and the change still to come
+    z_drift: Array = np.nan  # relative change in `assumed`
     step: Array = np.nan  # mean of |x - previous x|^2
     turn: Array = np.nan  # cosine between the last two steps
     rate: Array = np.nan  # this step's length over the last one's
@@ -64,12 +82,17 @@ class Progress:
     diverged: Array = False
 
     def after(
-        self, new: Belief, old_x: Array, older_x: Array, residuals: Residuals, gain: float
+        self, estimate: Estimate, old_x: Array, older_x: Array, residuals: Residuals, gain: float
     ) -> "Progress":
-        step, along, power, mse, assumed, correction, uncertainty, excess = per_problem(
-            *fuse(_movement, new.x, old_x, older_x), ew.average(new.var), *vars(residuals).values()
+        new, latent = estimate.signal, estimate.beliefs[0]
+        errors = [ew.average(new.var)]
+        errors.append(errors[0] if latent is new else ew.average(latent.var))
+        step, along, power, mse, latent_mse, assumed, correction, uncertainty, excess = per_problem(
+            *fuse(_movement, new.x, old_x, older_x), *errors, *vars(residuals).values()
         )
-        residual = np.maximum(assumed + correction, 0.01 * assumed)
+        drift = abs(latent_mse - self.latent_mse) / (latent_mse + 1e-300)
+        slowness = _pick(drift < 0.9 * self.drift, drift / self.drift, 0.9)
+        residual = _larger(assumed + correction, 0.01 * assumed)
         rate = (step / self.step) ** 0.5
         size = residual + gain * (mse + power)
         improved = (mse < 0.98 * self.least_mse) | (step < 0.8 * self.least_step)
@@ -78,18 +101,20 @@ class Progress:
         return Progress(
             mse=mse,
             power=power,
-            drift=abs(mse - self.mse) / (mse + 1e-300),
+            latent_mse=latent_mse,
+            drift=drift,
+            drift_ahead=drift * _larger(slowness / (1 - slowness), 0.25),
             z_drift=abs(self.assumed / assumed - 1),
-            least_mse=np.where(improved, np.minimum(mse, self.least_mse), self.least_mse)[()],
-            least_step=np.where(improved, np.minimum(step, self.least_step), self.least_step)[()],
+            least_mse=_pick(improved, _smaller(mse, self.least_mse), self.least_mse),
+            least_step=_pick(improved, _smaller(step, self.least_step), self.least_step),
             stalled=(self.stalled + 1) * ~improved,
             assumed=assumed,
             step=step,
             turn=along * rate / step,
             rate=rate,
-            slower_rate=rate if first else np.maximum(rate, self.rate),
+            slower_rate=_larger(self.rate, rate),
             residual=residual,
-            least_residual=np.fmin(residual, self.least_residual),
+            least_residual=_pick(residual < self.least_residual, residual, self.least_residual),
             misfit=residual / (assumed - excess),
             misfit_error=uncertainty / assumed,
             limit=limit,
@@ -98,14 +123,14 @@ class Progress:
 
     def settled(self, tol: float, rounding: float) -> Array:
         """Whether the steps still to come would change the error by less than the share `tol`."""
-        steady = (self.drift < 10 * tol) & (self.z_drift < 10 * tol)
+        steady = (self.drift_ahead < 3 * tol) & (self.z_drift < 10 * tol)
         small = steady & (self.step < 10 * tol * self.mse)
         stuck = steady & (self.step <= rounding * self.power)
-        if not small.any():
+        if not np.count_nonzero(small):
             return stuck
-        rate = np.minimum(self.slower_rate, 0.999)
+        rate = _smaller(self.slower_rate, np.float64(0.999))
         # Slow steps may be a bottleneck that the iterates are about to pass: they count in full.
-        aligned = rate * np.where(rate < 0.8, np.clip(self.turn, 0, 1), 1)
+        aligned = rate * _pick(rate < 0.8, _larger(_smaller(self.turn, 1), 0), 1)
         ahead = self.step * rate * rate / (1 - rate * rate) * (1 + aligned) / (1 - aligned)
         return (small & (ahead < 2 * tol * self.mse)) | stuck
 
@@ -121,15 +146,15 @@ class Progress:
         restless = (self.rate > 0.9) & (self.turn < -0.25) | (
             self.stalled % _PATIENCE == _PATIENCE - 1
         )
-        if not restless.any():
+        if not np.count_nonzero(restless):
             return damping
-        return np.where(restless, np.minimum(1 - 0.8 * (1 - damping), _MAX_DAMPING), damping)
+        return _pick(restless, _smaller(1 - 0.8 * (1 - damping), _MAX_DAMPING), damping)
 
     def contradicts_model(self, belief: Belief, solved: Array) -> Array:
         """Whether the residuals of y, or of the message to x, are not as the model predicts."""
         # A run that stops in free fall is never level with its last prediction.
-        worst = np.maximum(self.misfit, np.where(solved, 0, 1 / self.misfit))
-        allowed = np.where(solved, 4, 1.5)
+        worst = _larger(self.misfit, _pick(solved, 0, 1 / self.misfit))
+        allowed = _pick(solved, 4, 1.5)
         message = (belief.x, belief.field, belief.precision, belief.var)
         (distance,) = per_problem(*fuse(_distance_to_message, *message))
         return (worst > allowed + 5 * self.misfit_error) | (

@@ -33,6 +33,10 @@ class Problem:
     count: Array  # of observed measurements
     z_dtype: np.dtype[np.generic]
 
+    @property
+    def batch(self) -> int:
+        return len(self.readings.y)
+
 
 def split_rows(blocks: tuple[Operator, ...], readings: Readings) -> tuple[Readings, ...]:
     def part(values: Array, start: int, block: Operator) -> Array:
@@ -49,13 +53,13 @@ def split_rows(blocks: tuple[Operator, ...], readings: Readings) -> tuple[Readin
 
 def _silence(W: Operator, batch: int, dtype: Any) -> Link:
     field, memory = (np.zeros((batch, *grid(s)), dtype) for s in (W.input_shape, W.output_shape))
-    nothing = np.zeros((batch, 1, 1), field.real.dtype)
+    nothing = ew.average(np.zeros((batch, 1, 1), field.real.dtype))
     return Link(field, nothing, memory, nothing)
 
 
 def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
     """Every layer at its prior's mean, not yet having heard `links`."""
-    (latent, layers), batch, real = problem.prior.parts, len(problem.power), problem.power.dtype
+    (latent, layers), batch, real = problem.prior.parts, problem.batch, problem.power.dtype
     rounding = (32 * ew.epsilon(problem.power)) ** 2
     mean, var = latent.moments(0 * problem.power, 0 * problem.power)
     beliefs, layer_links, layer_floors = [], [], []
@@ -80,7 +84,7 @@ def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
 
 
 def from_prior(solver: Solver, problem: Problem) -> State:
-    links = tuple(_silence(block, len(problem.power), problem.z_dtype) for block in solver.blocks)
+    links = tuple(_silence(block, problem.batch, problem.z_dtype) for block in solver.blocks)
     return _state(solver, problem, links)
 
 
@@ -123,7 +127,7 @@ def eigenvectors(
         spectral.leading_eigenvector(
             blocks, *take((readings, problem.channel), [k]), power.item(), problem.z_dtype, request
         )
-        for k, power in enumerate(problem.power)
+        for k, power in enumerate(np.ravel(problem.power))
     ]
 
 
@@ -137,7 +141,7 @@ def from_spectrum(
 
     def stack(*values: Array) -> Array:
         if np.ndim(values[0]) == 0:
-            return np.array(values, problem.power.dtype).reshape(-1, 1, 1)
+            return ew.average(np.array(values, problem.power.dtype).reshape(-1, 1, 1))
         return np.concatenate(values) if len(values) > 1 else values[0]
 
     links = map_leaves(stack, *each)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ampkit.channels import Channel
+from ampkit.compute import elementwise as ew
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
 from ampkit.priors import Prior
@@ -58,10 +59,11 @@ class Belief:
         )
         field = self.field.reshape(-1, 1, size)[..., picks]
         precision = self.precision
-        if precision[0].size > 1:
+        if np.shape(precision)[1:] not in ((), (1, 1)):
             rows, columns = np.divmod(picks, self.field.shape[2])
             precision = np.broadcast_to(precision, self.field.shape)[:, None, rows, columns]
-        return field, np.maximum(precision, 1e-10 * precision.max(axis=2, keepdims=True))
+            precision = np.maximum(precision, 1e-10 * ew.average(precision))
+        return field, precision
 
 
 @dataclass(frozen=True)
