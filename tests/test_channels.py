@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import ampkit as ak
 from ampkit import channels
+from ampkit.channels.numerical import Numerical
 from ampkit.compute.fusion import fuse
 from ampkit.compute.random import normal
 
@@ -30,16 +31,101 @@ def magnitude(y, z):
     return gaussian(y, z) + gaussian(-y, z)
 
 
-# Each channel, and its likelihood p(y | z) up to a factor in y.
+def per_part(likelihood):
+    """For a likelihood of one part, given that part's noise."""
+
+    def both(y, z):
+        if np.iscomplexobj(z):
+            return likelihood(y.real, z.real, NOISE / 2) * likelihood(y.imag, z.imag, NOISE / 2)
+        return likelihood(y, z, NOISE)
+
+    return both
+
+
+@per_part
+def quantised(y, z, noise):
+    edges = np.array([-np.inf, -1, -0.2, 0.5, np.inf])
+    low, high = (stats.norm.cdf((edges[y.astype(int) + k] - z) / noise**0.5) for k in (0, 1))
+    return high - low
+
+
+def clipped(low, high):
+    @per_part
+    def likelihood(y, z, noise):
+        t = (y - z) / noise**0.5
+        return np.where(
+            y <= low, stats.norm.cdf(t), np.where(y >= high, stats.norm.sf(t), stats.norm.pdf(t))
+        )
+
+    return likelihood
+
+
+def robust(y, z):
+    half = 1 if np.iscomplexobj(z) else 0.5
+    return sum(
+        w * v**-half * np.exp(-half * abs(y - z) ** 2 / v)
+        for w, v in [(0.8, NOISE), (0.2, NOISE + 5)]
+    )
+
+
+def student(y, z):
+    return stats.t.logpdf(y - z, 5, scale=0.4)
+
+
+def coin(y, z):
+    return -np.logaddexp(0, -y * (z * z - 1))
+
+
+# Each channel, its likelihood p(y | z) up to a factor in y, and whether z may be complex.
 CASES = [
-    (channels.Gaussian(NOISE), gaussian),
-    (channels.Sign(NOISE), sign),
-    (channels.Magnitude(NOISE), magnitude),
-    (channels.Intensity(NOISE), lambda y, z: magnitude(np.sqrt(y), z)),
+    (channels.Gaussian(NOISE), gaussian, True),
+    (channels.Sign(NOISE), sign, True),
+    (channels.Probit(NOISE), sign, True),
+    (channels.Magnitude(NOISE), magnitude, True),
+    (channels.Intensity(NOISE), lambda y, z: magnitude(np.sqrt(y), z), True),
+    (channels.Logistic(0.4), lambda y, z: special.expit(y * z / 0.4), False),
+    (channels.Quantizer([-1, -0.2, 0.5], NOISE), quantised, True),
+    (channels.Clipped(-0.5, 1, NOISE), clipped(-0.5, 1), True),
+    (channels.ReLU(NOISE), clipped(0, np.inf), True),
+    (channels.Robust(NOISE, 0.2, 5), robust, True),
+    (
+        channels.Poisson(gain=4, background=0.5),
+        lambda y, z: stats.poisson.pmf(y, 0.5 + 4 * z.clip(0)),
+        False,
+    ),
+    (channels.Poisson("log"), lambda y, z: stats.poisson.pmf(y, np.exp(z)), False),
+    (
+        channels.Poisson("intensity", gain=2),
+        lambda y, z: stats.poisson.pmf(y, 4 * abs(z) ** 2),
+        True,
+    ),
+    (channels.MagnitudePlusNoise(NOISE), lambda y, z: gaussian(y, abs(z)), True),
+    (channels.IntensityPlusNoise(NOISE), lambda y, z: gaussian(y, abs(z) ** 2), True),
+    (channels.Custom(student), lambda y, z: np.exp(student(y, z)), False),
+    (
+        channels.Custom(coin, values=[-1, 1], symmetric=True),
+        lambda y, z: np.exp(coin(y, abs(z))),
+        True,
+    ),
 ]
-NOISELESS = [channels.Gaussian(0), channels.Sign(), channels.Magnitude(), channels.Intensity()]
-every_channel = pytest.mark.parametrize("channel", [c for c, _ in CASES] + NOISELESS, ids=repr)
-every_dtype = pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+NOISELESS = [
+    channels.Gaussian(0),
+    channels.Sign(),
+    channels.Magnitude(),
+    channels.Intensity(),
+    channels.Quantizer.uniform(3, 2),
+    channels.ReLU(),
+    channels.Robust(),
+]
+TAKES_COMPLEX = {channel: allowed for channel, _, allowed in CASES} | dict.fromkeys(NOISELESS, True)
+
+
+def pairs(dtypes, among=TAKES_COMPLEX):
+    cases = [(c, t) for c in among for t in dtypes if TAKES_COMPLEX[c] or "complex" not in t]
+    return pytest.mark.parametrize(("channel", "dtype"), cases, ids=[f"{c} {t}" for c, t in cases])
+
+
+DOUBLE, ALL = ["float64", "complex128"], ["float32", "float64", "complex64", "complex128"]
 
 
 def draw(channel, dtype, size, v):
@@ -49,12 +135,12 @@ def draw(channel, dtype, size, v):
     return p, z, channel.sample(z, rng)
 
 
-@pytest.mark.parametrize(("channel", "likelihood"), CASES, ids=[repr(c) for c, _ in CASES])
-@every_dtype
-def test_moments_match_quadrature(channel, likelihood, dtype):
+@pairs(ALL, [channel for channel, *_ in CASES])
+def test_moments_match_quadrature(channel, dtype):
+    likelihood = next(function for case, function, _ in CASES if case is channel)
     p, _, y = draw(channel, dtype, 6, 0.5)
     is_complex = np.iscomplexobj(p)
-    steps = np.linspace(-8, 8, 401 if is_complex else 20001)
+    steps = np.linspace(-8, 8, 801 if is_complex else 20001)
     offsets = np.add.outer(steps, 1j * steps).ravel() if is_complex else steps
     for v in [0.05, 0.5, 1.5]:
         z = p[:, None] + offsets
@@ -64,26 +150,30 @@ def test_moments_match_quadrature(channel, likelihood, dtype):
         var = np.sum(weights * abs(z - mean[:, None]) ** 2, axis=1)
         found = channel.moments(y, p, v)
         assert found[0].dtype == dtype
-        np.testing.assert_allclose(found[0], mean, rtol=2e-5, atol=2e-6)
-        np.testing.assert_allclose(found[1], var, rtol=2e-5)
+        tolerance = 2e-4 if isinstance(channel, Numerical) else 2e-5
+        np.testing.assert_allclose(found[0], mean, rtol=tolerance, atol=tolerance / 10)
+        np.testing.assert_allclose(found[1], var, rtol=tolerance)
 
 
-@every_channel
-@pytest.mark.parametrize("dtype", [float, complex])
+@pairs(DOUBLE)
 def test_claimed_variance_is_the_sampled_error(channel, dtype):
     v = 0.4
-    p, z, y = draw(channel, dtype, 300_000, v)
+    p, z, y = draw(channel, dtype, 80_000 if isinstance(channel, Numerical) else 300_000, v)
     mean, var = channel.moments(y, p, v)
     error = np.mean(abs(mean - z) ** 2)
     assert np.mean(var) == pytest.approx(error, rel=0.02, abs=1e-12)
-    information = ak.theory.information(channel, v, is_complex=dtype is complex)
+    information = ak.theory.information(channel, v, is_complex="complex" in dtype)
     assert v - v * v * information == pytest.approx(error, rel=0.02, abs=1e-9)
 
 
-@every_channel
-@every_dtype
+@pairs(ALL)
 def test_extreme_beliefs(channel, dtype):
-    y = channel.sample(np.array([[0], [1e-8], [1], [-1], [1e3]], dtype), rng=0)
+    y = channel.sample(
+        np.array(
+            [[0], [1e-8], [1], [-1], [30 if isinstance(channel, channels.Poisson) else 1e3]], dtype
+        ),
+        rng=0,
+    )
     p = np.array([0, 1e-20, 1, -1, 40, -1e3], dtype)
     for v in [1e-14, 1e-4, 1.0, 1e14]:
         mean, var = channel.moments(y, p, v)
@@ -91,24 +181,24 @@ def test_extreme_beliefs(channel, dtype):
         assert np.all((var >= 0) & np.isfinite(var))
 
 
-@every_channel
-@pytest.mark.parametrize("dtype", [float, complex])
+@pairs(DOUBLE)
 def test_the_kernel_agrees_with_numpy(channel, dtype, compile_everything):
     p, _, y = draw(channel, dtype, (2, 3, 101), 0.1)
     plain = channel.score(y, p, 0.1)
     launches = compile_everything()
     compiled = fuse(lambda p, y: channel.score(y, p, 0.1), p, y)
-    assert launches
+    assert bool(launches) != isinstance(channel, Numerical | channels.Quantizer)
     for ours, theirs in zip(compiled, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-12)
 
 
-@every_channel
-def test_scaling_and_pickling(channel):
+@pairs(DOUBLE)
+def test_scaling_pickling_and_the_public_check(channel, dtype):
+    ak.check_channel(channel, complex="complex" in dtype)
     z = np.linspace(-2, 2, 50)
     scaled = channel.scaled(4.0).sample(4 * z, rng=0)
     np.testing.assert_allclose(scaled, 4**channel.degree * channel.sample(z, rng=0))
-    assert pickle.loads(pickle.dumps(channel)) == channel
+    assert repr(pickle.loads(pickle.dumps(channel))) == repr(channel)
 
 
 def test_a_sign_far_against_the_belief():

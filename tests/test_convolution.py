@@ -96,7 +96,9 @@ def test_the_frequencies_hold_the_singular_values():
 def test_vamp_on_the_frequencies_is_vamp_on_the_dense_form(
     shape, outputs, is_complex, complex_signal
 ):
-    A = operators.mcc(outputs, 5, shape, 3, complex=is_complex, rng=0)
+    filters = operators.mcc(outputs, 5, shape, 3, complex=is_complex, rng=0).filters
+    norms = np.sqrt(np.sum(abs(filters) ** 2, axis=(0, *range(2, filters.ndim)), keepdims=True))
+    A = operators.Convolution(filters / norms, shape)  # so that neither form evens its columns
     prior = priors.BernoulliGaussian(0.3, complex=complex_signal)
     _, y = measure(A, prior, NOISY)
     ours = iterates(A, y, prior, NOISY, 3, solver="vamp")[-1]

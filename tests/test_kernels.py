@@ -24,7 +24,9 @@ CHANNELS = [
 
 
 def few_steps(A, y, prior, channel, **options):
-    return ak.recover(A, y, prior, channel, tol=0, max_iter=3, damping=0.2, **options).x
+    return ak.recover(
+        A, y, prior, channel, solver="gamp", tol=0, max_iter=3, damping=0.2, **options
+    ).x
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -20,8 +20,24 @@ def bell(mean, var, is_complex=False):
     return points, mass / mass.sum()
 
 
+def quartic(x):
+    return x * x - x**4 / 2 - abs(x)
+
+
 def spiked(rho, slab):
     return np.append(slab[0], 0), np.append(rho * slab[1], 1 - rho)
+
+
+def density(function):
+    """By the midpoint rule, on cells that meet at the whole numbers."""
+    points = np.arange(-600_000, 600_000) * 2.5e-5 + 1.25e-5
+    return points, function(points) / function(points).sum()
+
+
+def mixed(*parts):
+    return np.concatenate([law[0] for _, law in parts]), np.concatenate(
+        [w * np.array(law[1]) for w, law in parts]
+    )
 
 
 QPSK = np.array([1, 1j, -1, -1j])
@@ -40,6 +56,22 @@ CASES = [
     (priors.Binary(0.8), ([1, -1], [0.8, 0.2])),
     (priors.Discrete([-2, 0, 1, 3], [0.2, 0.5, 0.3, 0]), ([-2, 0, 1], [0.2, 0.5, 0.3])),
     (priors.Discrete(QPSK), (QPSK, [0.25] * 4)),
+    (priors.PSK(4, [0.1, 0.2, 0.3, 0.4]), (QPSK, [0.1, 0.2, 0.3, 0.4])),
+    (priors.QAM(4), (QPSK * np.exp(0.25j * np.pi), [0.25] * 4)),
+    (
+        priors.GaussianMixture([0.5, 0.3, 0.2], [0, 1, -1], [0, 0.2, 2]),
+        mixed((0.5, ([0], [1])), (0.3, bell(1, 0.2)), (0.2, bell(-1, 2))),
+    ),
+    (
+        priors.GaussianMixture([0.6, 0.4], [0, 1j], [0.5, 1]),
+        mixed((0.6, bell(0, 0.5, True)), (0.4, bell(1j, 1, True))),
+    ),
+    (priors.Flexible(), bell(0, 1)),
+    (priors.Laplace(0.7), density(lambda x: np.exp(-abs(x) / 0.7))),
+    (priors.NonNegative(0.3, 0.8), spiked(0.3, density(lambda x: np.exp(-x / 0.8) * (x > 0)))),
+    (priors.Uniform(-1, 2), density(lambda x: 1.0 * (abs(x - 0.5) < 1.5))),
+    (priors.Custom(quartic), density(lambda x: np.exp(quartic(x)))),
+    (priors.Custom(np.log, (0, 3)), density(lambda x: x * (abs(x - 1.5) < 1.5))),
 ]
 every_prior = pytest.mark.parametrize("prior", [prior for prior, _ in CASES], ids=repr)
 
@@ -69,7 +101,7 @@ def test_moments_and_density_match_quadrature(prior, law, real, tolerance):
 
 @every_prior
 def test_claimed_variance_is_the_sampled_error(prior):
-    x = prior.sample(200_000, rng=0)
+    x = prior.sample(100_000, rng=0)
     r = x + 0.6 * normal(np.random.default_rng(1), x.shape, x.dtype)
     mean, var = prior.moments(r / 0.36, 1 / 0.36)
     error = np.mean(np.abs(mean - x) ** 2)
@@ -104,7 +136,7 @@ def test_the_kernel_agrees_with_numpy(prior, compile_everything):
     plain = prior.posterior(field, precision)
     launches = compile_everything()
     compiled = fuse(prior.posterior, field, precision)
-    assert launches
+    assert bool(launches) != isinstance(prior, priors.Custom)
     for ours, theirs in zip(compiled, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-13)
 
@@ -112,7 +144,8 @@ def test_the_kernel_agrees_with_numpy(prior, compile_everything):
 @every_prior
 def test_scaling_seeding_and_pickling(prior):
     assert prior.scaled(3.0).power == pytest.approx(9 * prior.power)
-    assert pickle.loads(pickle.dumps(prior)) == prior
+    assert repr(pickle.loads(pickle.dumps(prior))) == repr(prior)
+    ak.check_prior(prior)
     np.testing.assert_array_equal(prior.sample((4, 5), rng=3), prior.sample((4, 5), rng=3))
     assert (prior.sample(400) != prior.sample(400)).any()
 

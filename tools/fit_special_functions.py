@@ -1,6 +1,8 @@
-"""Print the rational approximations that src/ampkit/compute/special.py holds."""
+"""Print the approximations that compute/special.py and channels/logistic.py hold."""
 
 import mpmath as mp
+import numpy as np
+from scipy import optimize, special
 
 mp.mp.dps = 80
 
@@ -36,6 +38,21 @@ def fit(function, degree, points=160):
     return tuple(map(float, top)), tuple(map(float, bottom)), float(error)
 
 
+def logistic_mixture(count=6):
+    """Weights and variances of Gaussians whose mixture has nearly the logistic distribution."""
+    t = -np.linspace(0, 30, 601)
+
+    def errors(logs):
+        weights, variances = special.softmax(logs[:count]), np.exp(logs[count:])
+        fitted = special.ndtr(t[:, None] / np.sqrt(variances)) @ weights
+        return (fitted - special.expit(t)) * np.exp(-0.45 * t)  # the tail counts nearly in full
+
+    start = np.concatenate([-np.abs(np.arange(count) - 1.0), np.log(np.geomspace(0.8, 16, count))])
+    found = optimize.least_squares(errors, start, xtol=1e-15, ftol=1e-15, gtol=None, max_nfev=5000)
+    weights, variances = special.softmax(found.x[:count]), np.exp(found.x[count:])
+    return tuple(weights.tolist()), tuple(variances.tolist()), abs(found.fun).max()
+
+
 if __name__ == "__main__":
     for name, function, degree in [
         ("_TAIL_SINGLE", gaussian_tail, 5),
@@ -45,3 +62,5 @@ if __name__ == "__main__":
     ]:
         top, bottom, error = fit(function, degree)
         print(f"{name} = ({top}, {bottom})  # relative error {error:.0e}")
+    weights, variances, error = logistic_mixture(7)
+    print(f"_WEIGHTS = {weights}  # error {error:.0e}\n_VARIANCES = {variances}")

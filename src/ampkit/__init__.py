@@ -1,6 +1,7 @@
 """Approximate message passing: recover a signal from its measurements, and predict the error."""
 
 from ampkit import channels, layers, operators, priors, theory
+from ampkit.contracts import check_channel, check_operator, check_prior
 from ampkit.metrics import overlap, relative_error
 from ampkit.recovery import recover, spectral
 from ampkit.results import History, Iterate, Result, SpectralResult
@@ -17,6 +18,9 @@ __all__ = [
     "SpectralResult",
     "Status",
     "channels",
+    "check_channel",
+    "check_operator",
+    "check_prior",
     "layers",
     "operators",
     "overlap",

@@ -67,8 +67,13 @@ def array(name: str, value: Any) -> Array:
         result = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if result.dtype == object and all(isinstance(v, numbers.Real | np.bool_) for v in result.flat):
+        result = result.astype(float)  # as from a table whose columns differ in type
     if result.dtype.kind not in "biufc":
         found = f"{type(value).__name__} of dtype {result.dtype}"
+        if result.dtype == object and result.ndim:
+            odd = next(v for v in result.flat if not isinstance(v, numbers.Real | np.bool_))
+            found += f" that holds {odd!r}"
         raise TypeError(f"{name} must be an array of numbers, found {found}")
     if result.size == 0:
         raise ValueError(f"{name} must not be empty, found shape {result.shape}")
@@ -88,3 +93,13 @@ def finite(name: str, values: Array) -> Array:
         index = tuple(map(int, np.unravel_index(np.argmin(good), values.shape)))
         raise ValueError(f"{name} must be finite, found {values[index]} at index {index}")
     return values
+
+
+def probabilities(name: str, value: Any, size: int) -> tuple[float, ...]:
+    given = array(name, value)
+    if given.shape != (size,):
+        raise ValueError(f"{name} must have shape {(size,)}, found {given.shape}")
+    shares = [real(f"each of {name}", share, "[0, 1]") for share in given.tolist()]
+    if abs(sum(shares) - 1) > 1e-6:
+        raise ValueError(f"{name} must sum to 1, found {sum(shares):g}")
+    return tuple(share / sum(shares) for share in shares)

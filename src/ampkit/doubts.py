@@ -4,15 +4,16 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.random import normal
+from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
-from ampkit.operators.base import grid
+from ampkit.operators.base import MOST_CORRELATION, grid
 from ampkit.solvers.loop import Outcome
 from ampkit.solvers.starts import Problem
-from ampkit.solvers.state import Estimate, Solver
+from ampkit.solvers.state import Belief, Estimate, Solver
 from ampkit.solvers.status import Status
 
-MOST_CORRELATION = 1.1
+_MOST_SWAPS = 2000
 _FEW = 10  # degrees of freedom
 
 
@@ -26,18 +27,39 @@ def _spectral_variation(A: Operator) -> float:
     return float(sizes[0] * sizes[1] / sizes[2] ** 2 - 1)
 
 
-def _unidentified(solver: Solver, problem: Problem, estimate: Estimate, fitted: Array) -> Array:
+def _hidden_error(signal: Belief, noise: Array, fitted: Array) -> Array:
+    """The error from what a fitted prior would miss: a faint dense signal, or a few more entries."""
+    size, squares = signal.x[0].size, ew.abs2(signal.x) + signal.var
+    faint = 2 / np.sqrt(size * ew.average(noise**-2.0)) - ew.average(ew.abs2(signal.x))
+    if np.shape(noise)[1:] not in ((), (1, 1)):
+        # The more entries were found, the less likely one is far larger than them all.
+        common = np.quantile(noise, 0.75, axis=(1, 2), keepdims=True)
+        largest = 10 * squares.max(axis=(1, 2), keepdims=True) * _FEW / (_FEW + fitted)
+        noise = ew.average(
+            np.minimum(noise, np.maximum(4 * common * _FEW**2 / (_FEW**2 + fitted**2), largest))
+        )
+    return np.maximum(faint, 8 * noise / (size + 8))
+
+
+def _unidentified(
+    solver: Solver, problem: Problem, estimate: Estimate, noise: Array, fitted: Array
+) -> Array:
     """The least error that may be claimed when the model itself came from the data.
 
-    `fitted` counts the degrees of freedom that x takes from the measurements.
+    `noise` is that of the message to x, and `fitted` counts the degrees of freedom that x takes
+    from the measurements.
     """
-    A, signal, least = solver.operator, estimate.signal, np.zeros_like(problem.power)
+    A, power = solver.operator, problem.power / solver.operator.gain
     if not solver.learns_scale(estimate.prior.parts[0]):
-        return least
-    power = problem.power / A.gain
-    # A signal too weak to detect is not thereby known to be zero.
-    hidden = 1 / (ew.average(signal.precision) * A.shape[1] ** 0.5 + 1 / power)
-    least = hidden - ew.average(ew.abs2(signal.x))
+        return 0 * power
+    least = _hidden_error(estimate.signal, noise * (1 + 3 * _FEW / problem.count), fitted)
+    # A prior fitted to few measurements is itself uncertain, which matters where x leans on it.
+    leaning = np.clip(1 - ew.average(estimate.signal.var / noise), 0, 1)
+    least = np.maximum(
+        least, ew.average(estimate.signal.var) * (1 + leaning * (6 * _FEW / problem.count) ** 2)
+    )
+    if estimate.channel.is_symmetric or estimate.channel.is_scale_free:
+        least = np.minimum(least, 2 * np.maximum(power, ew.average(ew.abs2(estimate.signal.x))))
     spare = problem.count - fitted
     if "channel.var" in solver.learn and np.any(nearly_exact := spare < _FEW + 0.2 * problem.count):
         # With no measurements to spare, only the spread of A's spectrum tells noise from signal.
@@ -47,16 +69,49 @@ def _unidentified(solver: Solver, problem: Problem, estimate: Estimate, fitted: 
     return least.astype(power.dtype)
 
 
+def _swap_doubt(matrix: Array, signal: Belief) -> Array:
+    """The variance from weight having gone to the wrong one of two nearly parallel columns.
+
+    EP settles on one of the two modes, and does not see the other.
+    """
+    norms = np.linalg.norm(matrix, axis=0) + 1e-300
+    columns, doubt = matrix / norms, np.zeros(signal.x.shape).reshape(len(signal.x), -1)
+    xs, precisions = (
+        np.broadcast_to(v, signal.x.shape).reshape(doubt.shape)
+        for v in (signal.x, signal.precision)
+    )
+    for x, precision, added in zip(xs, precisions, doubt, strict=True):
+        found = np.flatnonzero(ew.abs2(x) * precision > 4)[:_MOST_SWAPS]
+        cosines = np.abs(columns[:, found].conj().T @ columns)
+        cosines[np.arange(len(found)), found] = 0
+        twin, cosine = cosines.argmax(axis=1), cosines.max(axis=1)
+        moved = np.maximum(np.abs(x[found]) * norms[found] - np.abs(x[twin]) * norms[twin], 0) ** 2
+        evidence = 0.5 * moved * np.median(precision / norms**2) * (1 - cosine**2)
+        # The evidence is discounted, since the search for the better mode can itself fail.
+        moved *= (cosine > 0.9) / (1 + np.exp(np.minimum(evidence / 2, 700)))
+        np.add.at(
+            added, np.append(found, twin), np.tile(moved, 2) / norms[np.append(found, twin)] ** 2
+        )
+    return doubt.reshape(signal.x.shape).astype(signal.x.real.dtype)
+
+
 def weigh(
     solver: Solver, problem: Problem, outcome: Outcome, start_overlap: Array | None
-) -> tuple[Array, Array]:
-    """Each problem's final status, and the variances of x that can be defended."""
+) -> Outcome:
+    """The outcome with each problem's final status, and variances that can be defended."""
     A, estimate, status = solver.operator, outcome.estimate, outcome.status.copy()
     signal, power = estimate.signal, problem.power / A.gain
     fitted = A.shape[1] * ew.average(signal.var * signal.precision)
     fitted = fitted * (ew.half_dimension(signal.x) / ew.half_dimension(problem.readings.y))
-    shortfall = _unidentified(solver, problem, estimate, fitted) - ew.average(signal.var)
-    var = signal.var + np.maximum(shortfall, 0)
+    noise = 1 / (signal.precision + 1e-6 / power)
+    shortfall = _unidentified(solver, problem, estimate, noise, fitted) - ew.average(signal.var)
+    var = signal.var
+    if np.count_nonzero(shortfall > 0):  # it falls on the entries that are least well seen
+        shares = np.minimum(noise, 10 * ew.average(noise**0.1) ** 10)
+        var = var + np.maximum(shortfall, 0) * (shares / ew.average(shares))
+
+    if solver.name == "ep" and A.has_twin_columns and estimate.prior.parts[0].is_multimodal:
+        var = np.maximum(var, _swap_doubt(A.dense_form(real_form=False), signal))
 
     if estimate.channel.is_symmetric:
         lost = (ew.average(var) > 0.1 * power).ravel()
@@ -66,9 +121,13 @@ def weigh(
         if distinct < A.shape[0]:
             status[(distinct < 1.1 * fitted.ravel() + 1) & ~lost] = Status.AMBIGUOUS
     crossed = [layer.W for layer in estimate.prior.parts[1]] + [A] * (solver.name == "gamp")
-    if any(W.correlation > MOST_CORRELATION for W in crossed):
+    # One variance for all of x, or of a phaseless z, is blind to local defects.
+    blind = solver.name == "vamp" and solver.solves_least_squares and A.has_twin_columns
+    blind = blind or (estimate.channel.is_symmetric and A.is_spiky)
+    if blind or any(W.correlation > MOST_CORRELATION for W in crossed):
         status[:] = Status.UNSUITABLE_MATRIX
     unfounded = np.isin(status, [Status.DIVERGED, Status.UNSUITABLE_MATRIX, Status.AMBIGUOUS])
     if unfounded.any():  # claim no more than was known before
         var = np.where(unfounded[:, None, None], np.maximum(var, power), var)
-    return status, var
+    estimate = evolve(estimate, beliefs=(*estimate.beliefs[:-1], evolve(signal, var=var)))
+    return evolve(outcome, estimate=estimate, status=status)

@@ -30,7 +30,7 @@ def observer(
             text = f"iteration {iteration}, predicted mse {mse.mean():.2e}"
             bar.update(task, description=text)
         if callback is not None:
-            if iteration == 0:
+            if not latest:
                 latest.extend(belief.x.copy() for belief in estimate.beliefs)
             for values, belief in zip(latest, estimate.beliefs, strict=True):
                 values[running] = belief.x

@@ -9,12 +9,11 @@ import numpy as np
 from ampkit import channels, checks, priors
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
-from ampkit.compute.tree import evolve, map_leaves
+from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
 from ampkit.operators import Operator, as_operator
-from ampkit.operators.base import from_grid, to_grid
+from ampkit.operators.base import check_chain, from_grid, to_grid
 from ampkit.priors import Prior
-from ampkit.priors.network import check_chain
 from ampkit.solvers.starts import Problem
 from ampkit.solvers.state import Readings
 
@@ -39,6 +38,9 @@ class Prepared:
         shapes = [W.input_shape for W in weights[:1]] + [W.output_shape for W in weights[:-1]]
         shapes.append(self.operator.input_shape)
         return from_grid(values, shapes[layer], self.batched)
+
+    def some(self, problems: Array) -> Problem:
+        return self.problem if len(problems) == len(self.unit) else take(self.problem, problems)
 
     def each(self, values: Array) -> Any:
         """An array with a value per problem, or that value alone if there is no batch."""
@@ -99,7 +101,8 @@ def _check_range(name: str, size: Array, dtype: Any) -> None:
 
 
 def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> Prepared:
-    operator, y = as_operator(A), checks.array("y", y)
+    y = checks.array("y", y)
+    operator = as_operator(A, y)
     if prior is not None:
         checks.instance("prior", prior, Prior, "priors.Gaussian()")
     weights = [layer.W for layer in prior.parts[1]] if prior is not None else []
@@ -119,10 +122,13 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     if channel is None:
         channel, names = channels.Gaussian(), {"channel.var"}
     if prior is None:
-        prior = priors.Gaussian(complex=operator.dtype.kind == "c" or ew.is_complex(y))
-        names.add("prior.var")
+        prior = priors.Flexible(complex=operator.dtype.kind == "c" or ew.is_complex(y))
+        names |= {f"prior.{name}" for name in prior.learnable}
     checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
     names |= _learned_names(learn, prior, channel)
+    learns_scale = any(f"prior.{name}" in names for name in prior.parts[0].scale_parameters)
+    if learns_scale:
+        names -= {f"channel.{name}" for name in channel.unit_parameters}
     is_complex = operator.dtype.kind == "c" or prior.is_complex
     channel.check(y, is_complex)
     for name, W in [("A", operator), *((f"W of layers[{k}]", W) for k, W in enumerate(weights))]:
@@ -135,6 +141,8 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     if channel.degree:
         peak = np.abs(y).max(axis=(1, 2), keepdims=True).astype(float)
         size = np.where(peak > 0, peak ** (1 / channel.degree), size)
+    elif (seen := channel.power(y.astype(np.result_type(y, float)))) is not None:
+        size = np.where(ew.average(seen) > 0, ew.average(seen) ** 0.5, size)
     _check_range("y", size, float)
     _check_range("x", size / gain**0.5, dtype)
     unit = np.exp2(np.rint(np.log2(size / gain**0.25)))
@@ -144,24 +152,24 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     count = (
         np.full(unit.shape, y[0].size) if observed is None else observed.sum((1, 2), keepdims=True)
     )
-    power, seen = gain * working_prior.power, channel.power(y)
+    power, seen = gain * working_prior.power, working_channel.power(y)
     if seen is not None:
-        seen = ew.average(seen if observed is None else seen * observed) * (y[0].size / count)
+        seen = (
+            ew.average(seen)
+            if observed is None
+            else ew.average(seen * observed) * (y[0].size / count)
+        )
         seen = np.where(seen > 0, seen, power)
-    if "channel.var" in names:
-        # Too high a start would hide the signal, above all from the spectral method.
-        most = 10 * power if seen is None else (0.1 if channel.is_symmetric else 0.8) * seen
-        working_channel = evolve(working_channel, var=np.minimum(working_channel.var, most))
-    if seen is not None:
+    starts = working_channel.started(power if seen is None or channel.unit_power else seen)
+    working_channel = evolve(
+        working_channel, **{n: v for n, v in starts.items() if f"channel.{n}" in names}
+    )
+    if seen is not None and (learns_scale or not channel.unit_power):
         model_power, power = power, np.maximum(seen - working_channel.var, seen / count**0.5)
-        unbiased = not any(np.any(layer.offset) for layer in prior.parts[1])
-        if (
-            any(f"prior.{name}" in names for name in prior.parts[0].scale_parameters)
-            and unbiased
-            and ("prior.mean" in names or prior.parts[0].is_symmetric)
-        ):
-            latent = working_prior.parts[0].scaled(np.sqrt(power / model_power))
-            working_prior = working_prior.with_latent(latent)
+        latent, layers = working_prior.parts
+        centred = latent.is_symmetric or all(f"prior.{n}" in names for n in latent.learnable)
+        if learns_scale and centred and not any(np.any(layer.offset) for layer in layers):
+            working_prior = working_prior.with_latent(latent.scaled(np.sqrt(power / model_power)))
 
     problem = Problem(
         Readings(y, None if observed is None else observed.astype(dtype)),

@@ -2,27 +2,29 @@
 
 import warnings
 from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ampkit import checks
 from ampkit.channels import Channel
+from ampkit.compute.tree import take
 from ampkit.compute.types import Array, Seed
-from ampkit.doubts import MOST_CORRELATION
 from ampkit.observers import observer
-from ampkit.operators.base import to_grid
+from ampkit.operators.algebra import whitened
+from ampkit.operators.base import MOST_CORRELATION, to_grid
 from ampkit.preparation import Prepared, prepare
 from ampkit.priors import Prior
 from ampkit.reporting import build_result, upright_phase
 from ampkit.results import Iterate, Result, SpectralResult
-from ampkit.solvers import gamp, loop, starts, vamp
+from ampkit.selection import solve
+from ampkit.solvers import loop, starts
 from ampkit.solvers.spectral import Request
 from ampkit.solvers.spectral_law import Preprocess
-from ampkit.solvers.state import Exchange, Solver, State
+from ampkit.solvers.state import Solver, State
 from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
-
-_PHASELESS_BLOCKS = 4
 
 
 def recover(
@@ -48,11 +50,12 @@ def recover(
     Parameters
     ----------
     A
-        A matrix or one of `ampkit.operators`, at any scale. It is not changed or copied.
+        An array, a sparse matrix, a SciPy or PyLops LinearOperator, a pair of functions
+        (forward, adjoint), or one of `ampkit.operators`, at any scale. It is never changed.
     y
         Shaped like ``A @ x``. One extra last axis is a batch of independent problems.
     prior
-        By default a Gaussian fitted to the data, complex if A or y is.
+        By default `priors.Flexible`, fitted to the data, complex if A or y is.
     channel
         By default Gaussian noise of unknown level.
     mask
@@ -61,7 +64,7 @@ def recover(
         True takes the given parameters as starting values, False holds them, and a collection
         such as ``{"prior.rho", "channel.var"}`` learns just those.
     solver
-        "gamp", "vamp", or "auto" for GVAMP where A^H A is diagonal and GAMP elsewhere.
+        "gamp", "vamp", "ep", or "auto" for the fastest that suits A, then others if it fails.
     init
         "prior", "spectral", a guess of x, an earlier result, or "auto", which is spectral
         when the channel loses the sign or phase.
@@ -94,21 +97,14 @@ def recover(
         checks.real("tol", tol, "[0, 1)"),
         _damping(damping),
     )
-    checks.choice("solver", solver, ("auto", "gamp", "vamp"))
+    checks.choice("solver", solver, ("auto", "gamp", "vamp", "ep"))
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, found {type(callback).__name__}")
     prepared = prepare(A, y, prior, channel, mask, learn)
-    chosen = _solver(prepared, solver, automatic=settings.damping is None)
+    request = Request(preprocess, False, settings.damping is None, _seed(rng))
+    start = partial(_start, prepared, _checked_init(prepared, init, preprocess), request)
     with observer(prepared, callback, progress) as observe:
-        request = Request(
-            preprocess,
-            chosen.exchange is vamp.exchange_diagonal,
-            settings.damping is None,
-            _seed(rng),
-        )
-        state, overlap = _start(prepared, chosen, init, request)
-        outcome = loop.run(chosen, state, settings, observe)
-    result = build_result(prepared, chosen, outcome, overlap)
+        result = build_result(prepared, *solve(prepared, solver, settings, start, observe))
     # With tol=0 the user asked for a number of iterations, and got it.
     expected = {Status.CONVERGED, Status.MAX_ITER} if tol == 0 else {Status.CONVERGED}
     _warn(np.asarray(result.status), expected)
@@ -131,10 +127,11 @@ def spectral(
     """
     checks.instance("channel", channel, Channel, "channels.Magnitude()")
     prepared = prepare(A, y, None, channel, mask, learn=False)
-    operator = prepared.operator
+    white = whitened(prepared.operator)
+    operator = white or prepared.operator
     request = Request(preprocess, operator.has_orthogonal_columns, False, _seed(rng))
     found = starts.eigenvectors((operator,), prepared.problem, request)
-    x = np.concatenate([one.x for one in found])
+    x = np.concatenate([one.x if white is None else white.signal(one.x) for one in found])
     overlap, eigenvalue = np.array([(one.overlap, one.eigenvalue) for one in found]).T
     status = np.where(overlap > 0, Status.CONVERGED, Status.BELOW_THRESHOLD)
     if not operator.has_orthogonal_columns and operator.correlation > MOST_CORRELATION:
@@ -155,62 +152,48 @@ def _seed(rng: Seed) -> int:
     return 0 if rng is None else int(np.random.default_rng(rng).integers(2**63))
 
 
-def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
-    operator, layered = prepared.operator, bool(prepared.prior.parts[1])
-    if name == "auto":
-        name = "vamp" if operator.has_orthogonal_columns and not layered else "gamp"
-    if name == "vamp" and layered:
-        raise ValueError("solver='vamp' needs an entrywise prior: a Network runs under 'gamp'")
-    exchange: Exchange = gamp.exchange
-    blocks = [operator]
-    if name == "vamp":
-        diagonal = operator.has_orthogonal_columns
-        exchange = vamp.exchange_diagonal if diagonal else vamp.exchange_factorised
-    if automatic and exchange is not vamp.exchange_factorised:
-        # Phase retrieval oscillates unless it is damped or, better, split into blocks.
-        if prepared.channel.is_symmetric:
-            blocks = operator.blocks(_PHASELESS_BLOCKS)
-        elif not layered:  # every block would cross the layers again
-            blocks = operator.blocks(1)
-    return Solver(
-        name,
-        operator,
-        tuple(blocks),
-        exchange,
-        prepared.learn,
-        automatic,
-        exchange is vamp.exchange_factorised,
-    )
-
-
-def _start(
-    prepared: Prepared, solver: Solver, init: Any, request: Request
-) -> tuple[State, Array | None]:
-    """The first state and, if it is spectral, its predicted overlap."""
-    problem = prepared.problem
+def _checked_init(
+    prepared: Prepared, init: Any, preprocess: Preprocess | None
+) -> str | tuple[Array, Array]:
+    """ "prior", "spectral", or a guess and its least error in the solver's units."""
+    problem, batch = prepared.problem, len(prepared.unit)
     if isinstance(init, str):
         checks.choice("init, unless an array or a result,", init, ("auto", "prior", "spectral"))
         if init == "spectral" or (init == "auto" and problem.channel.is_symmetric):
-            return starts.from_spectrum(solver, problem, request)
-    if request.preprocess is not None:
+            return "spectral"
+    if preprocess is not None:
         raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
     if isinstance(init, str):
-        return starts.from_prior(solver, problem), None
+        return "prior"
     guess, error = (init.x, init.predicted_mse) if isinstance(init, Result) else (init, 0.0)
-    x, _ = to_grid(
-        "init", checks.finite("init", checks.array("init", guess)), solver.operator.input_shape
-    )
-    if len(x) not in (1, len(prepared.unit)):
-        raise ValueError(f"init must hold {len(prepared.unit)} problems as y does, found {len(x)}")
+    guess = checks.finite("init", checks.array("init", guess))
+    x, _ = to_grid("init", guess, prepared.operator.input_shape)
+    if len(x) not in (1, batch):
+        raise ValueError(f"init must hold {batch} problems as y does, found {len(x)}")
     if np.iscomplexobj(x) and not problem.prior.is_complex:
         raise ValueError("init is complex, but the prior is real")
-    real = problem.power.dtype
-    x = x / prepared.unit
-    if np.any(np.abs(x) ** 2 * solver.operator.gain > 1e12 * problem.power):
+    x, real = x / prepared.unit, problem.power.dtype
+    if np.any(np.abs(x) ** 2 * prepared.operator.gain > 1e12 * problem.power):
         raise ValueError("init is over a million times larger than y allows")
-    x = x.astype(problem.z_dtype if problem.prior.is_complex else real)
     error = (np.reshape(error, (-1, 1, 1)) / prepared.unit**2).astype(real)
-    return starts.from_guess(solver, problem, x, error), None
+    return x.astype(problem.z_dtype if problem.prior.is_complex else real), error
+
+
+def _start(
+    prepared: Prepared,
+    init: str | tuple[Array, Array],
+    request: Request,
+    solver: Solver,
+    problems: Array,
+) -> tuple[State, Array | None]:
+    """The first state of these problems and, if it is spectral, its predicted overlap."""
+    problem = prepared.some(problems)
+    if not isinstance(init, str):
+        return starts.from_guess(solver, problem, *take(init, problems)), None
+    if init == "prior":
+        return starts.from_prior(solver, problem), None
+    unitary = solver.name == "vamp" and solver.operator.has_orthogonal_columns
+    return starts.from_spectrum(solver, problem, replace(request, unitary=unitary))
 
 
 def _warn(status: Array, expected: set[Status]) -> None:

@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ampkit import doubts
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
 from ampkit.preparation import Prepared
 from ampkit.results import History, Result
 from ampkit.solvers.loop import Outcome
-from ampkit.solvers.state import Solver
 
 
 def upright_phase(x: Array) -> Array:
@@ -20,11 +18,9 @@ def upright_phase(x: Array) -> Array:
     return np.where(total == 0, 1, np.sign(total).conjugate())
 
 
-def _fitted(
-    prepared: Prepared, solver: Solver, owner: str, given: Any, model: Any
-) -> tuple[Any, ...]:
+def _fitted(prepared: Prepared, owner: str, given: Any, model: Any) -> tuple[Any, ...]:
     """The user's model with the learned parameters, for each problem; held ones stay exact."""
-    learned = solver.learns(owner, {name: getattr(model, name) for name in model.learnable})
+    learned = {n: getattr(model, n) for n in model.learnable if f"{owner}.{n}" in prepared.learn}
 
     def single(k: int) -> Any:
         values = {n: map_leaves(lambda a: take(a, k).item(), value) for n, value in learned.items()}
@@ -33,14 +29,13 @@ def _fitted(
     return tuple(map(single, range(len(prepared.unit))))
 
 
-def build_result(
-    prepared: Prepared, solver: Solver, outcome: Outcome, start_overlap: Array | None
-) -> Result:
+def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str) -> Result:
     estimate, unit, phase = outcome.estimate, prepared.unit, 1.0
-    status, var = doubts.weigh(solver, prepared.problem, outcome, start_overlap)
+    status, var, signal = outcome.status, estimate.signal.var, estimate.signal
     if estimate.channel.is_symmetric and prepared.prior.is_symmetric:
         phase = upright_phase(estimate.signal.x)
     history = outcome.history * unit.ravel() ** np.array([[2], [2], [0], [0]])
+    noise = 1 / ew.maximum(signal.precision, 1e-6 * prepared.operator.gain / prepared.problem.power)
     means = [belief.x * phase for belief in estimate.beliefs]
     variances = [*(belief.var for belief in estimate.beliefs[:-1]), var]
     layers = tuple(prepared.signal(mean, layer=k) for k, mean in enumerate(means))
@@ -50,13 +45,12 @@ def build_result(
     )
     latents = _fitted(
         prepared,
-        solver,
         "prior",
         prepared.prior.parts[0],
         estimate.prior.parts[0].scaled(unit * phase),
     )
     priors = tuple(map(prepared.prior.with_latent, latents))
-    channels = _fitted(prepared, solver, "channel", prepared.channel, estimate.channel.scaled(unit))
+    channels = _fitted(prepared, "channel", prepared.channel, estimate.channel.scaled(unit))
     return Result(
         x=layers[-1],
         var=layer_var[-1],
@@ -65,7 +59,12 @@ def build_result(
         predicted_mse=prepared.each(ew.average(var) * unit**2),
         status=prepared.each(status.astype(str)),
         iterations=prepared.each(outcome.iterations),
-        solver=solver.name,
+        solver=solver,
+        reason=reason,
+        debiased=prepared.signal(signal.field * (noise * phase)),
+        debiased_var=prepared.signal(
+            np.broadcast_to(np.maximum(noise, var), signal.x.shape), degree=2
+        ),
         prior=priors if prepared.batched else priors[0],
         channel=channels if prepared.batched else channels[0],
         history=History(*(history if prepared.batched else history[..., 0]).swapaxes(0, 1)),

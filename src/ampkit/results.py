@@ -1,5 +1,6 @@
 """What `recover` and `spectral` return."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,11 @@ class Iterate:
     layers: tuple[Array, ...]  # as in `Result`
 
 
+def _atoms(prior: Any) -> Any:
+    latent, layers = prior.parts
+    return [] if layers else latent.atoms
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
     """An estimate of the signal, with its uncertainty and the way the run ended.
@@ -49,28 +55,68 @@ class Result:
     predicted_mse: Any  # the mean of var
     status: Any
     iterations: Any
-    solver: str
+    solver: str  # "gamp", "vamp" or "ep"; in a batch, all that gave answers, joined by "+"
+    reason: str  # why
     prior: Any
     channel: Any
     history: History
     layers: tuple[Array, ...]  # for a Network the latent, then each layer's output; the last is x
     layer_var: tuple[Array, ...]
+    debiased: Array  # what y alone says of each entry: its true value plus Gaussian noise
+    debiased_var: Array  # of that noise
 
     @property
     def converged(self) -> Any:
         """Whether the iteration settled, with residuals that agree with the fitted model."""
         return self.status == "converged"
 
-    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """Bounds (low, high) on each entry, from a Gaussian of the posterior's mean and variance.
+    def _by_problem(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """function(prior, *arrays) for each problem."""
+        if not np.ndim(self.status):
+            return function(self.prior, *arrays)
+        parts = [
+            function(prior, *(a[..., k] for a in arrays)) for k, prior in enumerate(self.prior)
+        ]
+        return np.stack(parts, axis=-1)
 
+    @property
+    def nonzero_probability(self) -> Array:
+        """The posterior probability that each entry is not 0; all 1 unless the prior is sparse."""
+
+        def probability(prior: Any, r: Array, noise: Array) -> Array:
+            chance = sum(weight for weight, value in _atoms(prior) if value == 0)
+            if not chance:
+                return np.ones(r.shape)
+            r, noise = r.astype(np.result_type(r, float)), noise.astype(float)
+            half = 1.0 if prior.is_complex else 0.5
+            spike = np.log(chance) - half * (np.abs(r) ** 2 / noise + np.log(np.pi * noise / half))
+            return np.clip(-np.expm1(spike - prior.log_density(r, noise)), 0, 1)
+
+        return self._by_problem(probability, self.debiased, self.debiased_var)
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Bounds (low, high) that hold each entry's true value with probability `level`.
+
+        They come from the posterior's mean and variance. If the prior has point masses, no such
+        interval covers at the stated rate, so they surround `debiased` instead, widened to hold x.
         For a complex signal, the real and imaginary parts of the bounds apply to those of x.
         """
         reach = NormalDist().inv_cdf((1 + checks.real("level", level, "(0, 1)")) / 2)
-        width = reach * np.sqrt(self.var)
-        if np.iscomplexobj(self.x):
-            width = width * ((1 + 1j) / 2**0.5)
-        return self.x - width, self.x + width
+
+        def bounds(prior: Any, x: Array, var: Array, r: Array, noise: Array) -> Array:
+            centre, width = (
+                (r, reach * np.sqrt(noise)) if _atoms(prior) else (x, reach * np.sqrt(var))
+            )
+            if np.iscomplexobj(x):
+                real, imag = (
+                    bounds(prior, part(x), var / 2, part(r), noise / 2)
+                    for part in (np.real, np.imag)
+                )
+                return real + 1j * imag
+            return np.array([np.minimum(centre - width, x), np.maximum(centre + width, x)])
+
+        low, high = self._by_problem(bounds, self.x, self.var, self.debiased, self.debiased_var)
+        return low, high
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the predicted error and the step size against the iteration."""
@@ -100,7 +146,12 @@ class Result:
                 f"prior: {self.prior}",
                 f"channel: {self.channel}",
             ]
-        lines = [f"{self.solver.upper()}: {ending}", f"x: {self.x.dtype} {self.x.shape}", *details]
+        lines = [
+            f"{self.solver.upper()}: {ending}",
+            f"why: {self.reason}",
+            f"x: {self.x.dtype} {self.x.shape}",
+            *details,
+        ]
         return "\n  ".join(lines)
 
 

@@ -24,9 +24,13 @@ class Channel(Model, ABC):
 
     var: float = 0.0
 
-    learnable = ("var",)
+    learnable: ClassVar[tuple[str, ...]] = ("var",)
     # Whether y ignores the sign or phase of z, so that a solver needs a spectral start.
     is_symmetric: ClassVar[bool] = False
+    # Whether y says nothing of the scale of z.
+    is_scale_free: ClassVar[bool] = False
+    # Parameters that only set the unit of z: they are held when the prior's scale is learned.
+    unit_parameters: ClassVar[tuple[str, ...]] = ()
     # Scaling z by c scales y by c ** degree.
     degree: ClassVar[int] = 1
 
@@ -38,8 +42,11 @@ class Channel(Model, ABC):
         """Draw y given u."""
 
     @abstractmethod
-    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
-        """The residual (E[u|y] - p)/total and the curvature (1 - Var[u|y]/total)/total."""
+    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, ...]:
+        """The residual (E[u|y] - p)/total and the curvature (1 - Var[u|y]/total)/total.
+
+        Any further values are averaged over the readings, and passed to `learned`.
+        """
 
     @abstractmethod
     def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
@@ -50,6 +57,20 @@ class Channel(Model, ABC):
 
     def power(self, y: Array) -> Array | None:
         """An estimate of |u|^2 from each y, or None if y says nothing of the scale."""
+        return None
+
+    def learned(self, *averages: Array) -> dict[str, Array]:
+        """Better values for the parameters in `learnable` other than `var`."""
+        return {}
+
+    def started(self, power: Array) -> dict[str, Array]:
+        """The nearest values from which learning can recover, if u has this power."""
+        # Too much noise would hide the signal, above all from the spectral method.
+        return {"var": np.minimum(self.var, (0.1 if self.is_symmetric else 0.8) * power)}
+
+    @property
+    def unit_power(self) -> Array | None:
+        """The variance that `unit_parameters` stand for."""
         return None
 
     def resolution(self, count: Array, unknowns: int) -> Array:
@@ -71,7 +92,7 @@ class Channel(Model, ABC):
 
     def moments(self, y: Array, p: Array, v: Array) -> tuple[Array, Array]:
         """The posterior mean and variance of z given y and the belief z ~ N(p, v)."""
-        residual, curvature = self.score(y, p, v + self.var)
+        residual, curvature, *_ = self.score(y, p, v + self.var)
         return p + v * residual, v * ew.maximum(1 - v * curvature, 0.0)
 
     def scaled(self, factor: Array) -> Self:
@@ -83,3 +104,41 @@ class Channel(Model, ABC):
         if np.any(impossible):
             found = y[impossible].flat[0]
             raise ValueError(f"y must be {expected} under {type(self).__name__}, found {found:g}")
+
+
+@dataclass(frozen=True)
+class PerPart(Channel):
+    """Reads the real and imaginary parts of u apart, and only by comparing them with thresholds."""
+
+    @abstractmethod
+    def read_part(self, u: Array) -> Array: ...
+
+    @abstractmethod
+    def score_part(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]: ...
+
+    @abstractmethod
+    def outcomes_part(self, known: float, total: float) -> tuple[Array, Array, Array]: ...
+
+    def read(self, u: Array, rng: np.random.Generator) -> Array:
+        return (
+            self.read_part(u.real) + 1j * self.read_part(u.imag)
+            if ew.is_complex(u)
+            else self.read_part(u)
+        )
+
+    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, ...]:
+        if not ew.is_complex(p):
+            return self.score_part(y, p, total)
+        real, real_curvature = self.score_part(y.real, p.real, total / 2)
+        imag, imag_curvature = self.score_part(y.imag, p.imag, total / 2)
+        return (real + imag * 1j) * 0.5, (real_curvature + imag_curvature) * 0.25
+
+    def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
+        if not is_complex:
+            return self.outcomes_part(known, total)
+        y, p, weights = self.outcomes_part(known / 2, total / 2)  # the two parts are alike
+        return y * (1 + 1j), p * (1 + 1j), weights
+
+    def resolution(self, count: Array, unknowns: int) -> Array:
+        # Only readings near a threshold carry curvature, and a few must remain there.
+        return (min(unknowns, 10) / (count + 10)) ** 2

@@ -38,19 +38,25 @@ class Magnitude(Channel):
         return (mean - p) * precision, (1 - weight * y * doubt) * precision
 
     def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
+        # With p = 0 this is the law of y, on which a spectral method's T may be rough.
+        return self.rule(known, total, is_complex, 20 if known > 0 else 2000, 8)
+
+    def rule(
+        self, known: float, total: float, is_complex: bool, count: int, order: int
+    ) -> tuple[Array, Array, Array]:
+        """`outcomes`, with `count` panels of this order for y."""
         from scipy.special import i0e
 
         part = total / 2 if is_complex else total
         width = math.sqrt(part)
-        p, outer = quadrature.gaussian_size(known, width / 4, is_complex)
+        p, outer = quadrature.gaussian_size(known, width / 4, is_complex, order)
         p = p[:, None]
-        # With p = 0 this is the law of y, on which a spectral method's T may be rough.
-        steps = np.linspace(0, 1, 21) if known > 0 else np.linspace(0, 1, 2001) ** 2
+        steps = np.linspace(0, 1, count + 1) ** (1 if known > 0 else 2)
         low = np.maximum(-p, -quadrature.REACH * width)
         edges = low + (quadrature.REACH * width - low) * steps
         # Small magnitudes switch from one sign to the other within part/p of zero.
         near = low + (edges[:, 1:2] - low) * np.array([1 / 16, 1 / 4])
-        offset, inner = quadrature.panels(np.concatenate([low, near, edges[:, 1:]], axis=1))
+        offset, inner = quadrature.panels(np.concatenate([low, near, edges[:, 1:]], axis=1), order)
         y = p + offset
         if is_complex:
             density = y / part * np.exp(-offset * offset / total) * i0e(y * p / part)

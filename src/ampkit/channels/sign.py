@@ -5,46 +5,49 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ampkit.channels.base import Channel
+from ampkit.channels.base import PerPart
 from ampkit.compute import elementwise as ew
 from ampkit.compute import quadrature
 from ampkit.compute.special import positive_gaussian
 from ampkit.compute.types import Array
 
 
+def half_line_score(p: Array, total: Array) -> tuple[Array, ...]:
+    """Residual and curvature if u ~ N(p, total) is positive, whose chance is exp(height) mass."""
+    inverse = 1 / ew.sqrt(total)
+    margin = p * inverse
+    mean, _, hazard, mass = positive_gaussian(margin)
+    shortfall = ew.minimum(margin, 0.0)
+    return hazard * inverse, hazard * mean / total, -0.5 * shortfall * shortfall, mass
+
+
 @dataclass(frozen=True)
-class Sign(Channel):
+class Sign(PerPart):
     """y = sign(z + N(0, var)), which is +1 or -1. A complex z gives a sign for each part."""
 
     degree = 0
+    is_scale_free = True
 
-    def read(self, u: Array, rng: np.random.Generator) -> Array:
-        if ew.is_complex(u):
-            return self.read(u.real, rng) + 1j * self.read(u.imag, rng)
+    def read_part(self, u: Array) -> Array:
         return np.where(u < 0, -1, 1).astype(u.dtype)
 
-    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
-        if ew.is_complex(p):
-            real, real_curvature = self.score(y.real, p.real, total / 2)
-            imag, imag_curvature = self.score(y.imag, p.imag, total / 2)
-            return (real + imag * 1j) * 0.5, (real_curvature + imag_curvature) * 0.25
-        direction = y / ew.sqrt(total)
-        mean, _, hazard, _ = positive_gaussian(direction * p)
-        return direction * hazard, hazard * mean / total
+    def score_part(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
+        residual, curvature, _, _ = half_line_score(y * p, total)
+        return y * residual, curvature
 
-    def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
+    def _signs(self, known: float, blur: float) -> tuple[Array, Array, Array]:
+        """Both readings at each node of a rule for p, whose weights lack the readings' chances."""
+        p, weights = quadrature.gaussian_size(known, math.sqrt(blur) / 2, False)
+        return np.repeat([1.0, -1.0], len(p)), np.tile(p, 2), np.tile(weights, 2)
+
+    def outcomes_part(self, known: float, total: float) -> tuple[Array, Array, Array]:
         from scipy.special import ndtr
 
-        p, weights = quadrature.gaussian_size(known, math.sqrt(total) / 2, False)
-        y, p = np.repeat([1.0, -1.0], len(p)), np.tile(p, 2)
-        weights = np.tile(weights, 2) * ndtr(y * p / math.sqrt(total))
-        if is_complex:  # the two parts are independent copies at half the variance
-            return y * (1 + 1j), p * (1 + 1j) / math.sqrt(2), weights
-        return y, p, weights
+        y, p, weights = self._signs(known, total)
+        return y, p, weights * ndtr(y * p / math.sqrt(total))
 
-    def resolution(self, count: Array, unknowns: int) -> Array:
-        # Only readings near the boundary carry curvature, and a few must remain there.
-        return (min(unknowns, 10) / (count + 10)) ** 2
+    def started(self, power: Array) -> dict[str, Array]:
+        return {"var": np.minimum(self.var, 10 * power)}
 
     def check(self, y: Array, is_complex: bool) -> None:
         super().check(y, is_complex)

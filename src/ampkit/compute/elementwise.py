@@ -7,6 +7,7 @@ numbers stay Python numbers, so that they never widen a float32 array.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,25 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     for coefficient in coefficients[1:]:
         total = total * x + coefficient
     return total
+
+
+def normalised(weights: Sequence[Array]) -> list[Array]:
+    scale = 1 / sum(weights[1:], weights[0])
+    return [weight * scale for weight in weights]
+
+
+def softmax(logs: Sequence[Array], factors: Sequence[Array] | None = None) -> list[Array]:
+    """exp(logs) * factors, normalised, without overflow."""
+    top = reduce(maximum, logs)
+    weights = [decay(top - value) for value in logs]
+    return normalised(
+        weights if factors is None else [w * f for w, f in zip(weights, factors, strict=True)]
+    )
+
+
+def log_weight(weight: Array) -> Array:
+    """The logarithm of a probability, with a finite stand-in for that of 0."""
+    return where(weight > 0, log(weight + 1e-37), -1e37 + 0 * weight)
 
 
 def mixture_moments(

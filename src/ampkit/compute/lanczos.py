@@ -79,3 +79,41 @@ def top_eigenpair(
         vector, size = _linear_combination(basis[: k + 1], weights)
         if done:
             return float(values[-1]), vector * (1 / size)
+
+
+def spectral_measure(
+    product: Callable[[Array], Array], probes: Array, steps: int
+) -> tuple[Array, Array]:
+    """Nodes and weights, summing to 1, for the eigenvalues of a Hermitian operator.
+
+    This is Gauss quadrature by Lanczos's recurrence from each probe, which needs no stored basis.
+    """
+    from scipy.linalg import eigh_tridiagonal
+
+    vector, previous = probes / np.sqrt(ew.average(ew.abs2(probes))), 0 * probes
+    alphas: list[Array] = []
+    betas: list[Array] = []
+    beta = 0.0
+    last_trace = np.inf
+    for step in range(1, steps + 1):
+        image = product(vector)
+        alpha = ew.average(ew.inner(vector, image))
+        image = image - alpha * vector - beta * previous
+        beta = np.sqrt(ew.average(ew.abs2(image)))
+        alphas.append(np.ravel(alpha))
+        exhausted = np.min(beta) <= ew.epsilon(probes) ** 0.6 * np.max(alphas)
+        if exhausted or step == steps or step % 20 == 0:
+            diagonals, bands = (
+                np.reshape(v, (-1, len(probes))).T.astype(float) for v in (alphas, betas)
+            )
+            rules = list(map(eigh_tridiagonal, diagonals, bands))
+            nodes = np.concatenate([values for values, _ in rules])
+            weights = np.concatenate([vectors[0] ** 2 for _, vectors in rules]) / len(probes)
+            # The small eigenvalues are found last, and this sum waits for them.
+            trace = np.sum(weights / (np.abs(nodes) + 1e-8 * nodes.max()))
+            if exhausted or abs(trace - last_trace) < 1e-3 * trace:
+                break
+            last_trace = trace
+        betas.append(np.ravel(beta))
+        vector, previous = image / beta, vector
+    return nodes, weights

@@ -102,6 +102,11 @@ def sweep(matrix: Array, x: Array, formula: Formula, *args: Any) -> tuple[Array,
     return back[None, None], *results
 
 
+def probe_count(entries: int) -> int:
+    """Random vectors with which to probe a spectrum: one is too noisy for a small matrix."""
+    return 8 if entries < 2**20 else 1
+
+
 def survey(matrix: Array) -> tuple[Array, Array, float]:
     """Squared row norms, squared column norms, and an estimate of the sum of sigma^4.
 
@@ -114,7 +119,10 @@ def survey(matrix: Array) -> tuple[Array, Array, float]:
     parts_per_entry = 2 if is_complex(matrix) else 1
     dtype = np.finfo(matrix.dtype).dtype
     width = matrix.shape[1] * parts_per_entry
-    probe = np.copysign(1, np.random.default_rng(0).random(width) - 0.5).astype(dtype)
+    probes = np.copysign(
+        1,
+        np.random.default_rng(0).random((1 if compiled else probe_count(matrix.size), width)) - 0.5,
+    ).astype(dtype)
     rows = np.empty(len(matrix), dtype)
     if compiled:
         parts = threads.split(len(matrix), threads.count())
@@ -122,17 +130,17 @@ def survey(matrix: Array) -> tuple[Array, Array, float]:
         flat = _flat(_real_parts(matrix))
         z = np.empty((len(matrix), 1), dtype)
         jit.run(
-            _SURVEY, [(*flat, *p, probe, z, rows, *s) for p, s in zip(parts, sums, strict=True)]
+            _SURVEY, [(*flat, *p, probes[0], z, rows, *s) for p, s in zip(parts, sums, strict=True)]
         )
         columns, back = sums.sum(axis=0, dtype=float)
     else:
-        columns, back = np.zeros((2, width))
+        columns, back = np.zeros(width), np.zeros(probes.shape)
         for start, end in threads.split(len(matrix), 1 + matrix.size // (2 * _CHUNK_ENTRIES)):
             chunk = _real_parts(np.ascontiguousarray(matrix[start:end]))
             rows[start:end] = np.vecdot(chunk, chunk)
             columns += np.einsum("ij,ij->j", chunk, chunk)
-            back += (chunk @ probe) @ chunk
-    fourth = np.square(back / columns.sum()).sum()
+            back += (probes @ chunk.T) @ chunk
+    fourth = np.square(back / columns.sum()).sum() / len(probes)
     rows = rows.astype(float)
     if parts_per_entry == 2:
         # The real form has twice the columns, which halves the part that they contribute.

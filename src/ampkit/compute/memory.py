@@ -18,11 +18,15 @@ def aligned(shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, raw, -address % _CACHE_LINE)
 
 
-def require(size: float, what: str, alternative: str) -> None:
-    """Raise MemoryError at once if `size` bytes are more than the machine has free."""
+def available() -> int:
     import psutil
 
-    if size > (available := psutil.virtual_memory().available):
+    return psutil.virtual_memory().available
+
+
+def require(size: float, what: str, alternative: str) -> None:
+    """Raise MemoryError at once if `size` bytes are more than the machine has free."""
+    if size > (free := available()):
         raise MemoryError(
-            f"{what} needs {size / 1e9:.1f} GB, and {available / 1e9:.1f} GB is free: {alternative}"
+            f"{what} needs {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free: {alternative}"
         )

@@ -46,14 +46,33 @@ def normal_density(x: Array, var: Array) -> Array:
     return np.exp(-0.5 * x * x / var) / np.sqrt(2 * np.pi * var)
 
 
-def gaussian_size(var: float, finest: float, is_complex: bool) -> tuple[Array, Array]:
+def gaussian_size(
+    var: float, finest: float, is_complex: bool, order: int = 8
+) -> tuple[Array, Array]:
     """A rule for the distribution of |N(0, var)|, graded towards 0."""
     if var <= 0:
         return np.zeros(1), np.ones(1)
-    size, weights = panels(graded(finest, math.sqrt(var / 2 if is_complex else var)))
-    if is_complex:
-        return size, weights * 2 * size / var * np.exp(-size * size / var)
-    return size, weights * 2 * normal_density(size, var)
+    size, weights = panels(graded(finest, math.sqrt(var / 2 if is_complex else var)), order)
+    return size, weights * size_density(size, var, is_complex)
+
+
+def size_density(size: Array, var: float, is_complex: bool) -> Array:
+    """The density of |N(0, var)|."""
+    return (
+        2 * size / var * np.exp(-size * size / var) if is_complex else 2 * normal_density(size, var)
+    )
+
+
+def gaussian_near(var: float, spots: Array, width: float) -> tuple[Array, Array]:
+    """A rule for N(0, var) that also resolves features of this width at the `spots`."""
+    if var <= 0:
+        return np.zeros(1), np.ones(1)
+    edges = math.sqrt(var) * np.arange(-REACH, REACH + 1)
+    if width < math.sqrt(var):
+        near = np.add.outer(spots, width * np.array([-8, -5, -3, -1.5, 0, 1.5, 3, 5, 8])).ravel()
+        edges = np.unique(np.append(edges, np.round(near / width * 2) * width / 2))
+    x, weights = panels(edges)
+    return x, weights * normal_density(x, var)
 
 
 @functools.cache

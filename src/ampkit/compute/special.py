@@ -100,7 +100,10 @@ def truncated_gaussian(
     else:
         # Measure from the end nearer the centre, so that the far end only takes a little away.
         rightwards = centre + centre < low + high
-        sign, edge = ew.where(rightwards, 1.0, -1.0 + 0 * centre), ew.where(rightwards, low, high)
+        sign, edge = (
+            ew.where(rightwards, 1.0, -1.0 + 0 * centre),
+            ew.where(rightwards, low + 0 * centre, high),
+        )
         mode = ew.minimum(ew.maximum(centre, low), high)
     near = (centre - edge) * (sign / deviation)
     mean, variance, hazard, mass = positive_gaussian(near)

@@ -77,7 +77,14 @@ def split(length: int, parts: int) -> list[tuple[int, int]]:
 
 
 def run(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
-    """[function(*job) for job in jobs], in parallel; the caller's thread takes the first."""
+    """[function(*job) for job in jobs], in parallel; the caller's thread takes its share."""
+    if len(jobs) > 2 and len(jobs) > count():
+        parts = [(jobs[start:end],) for start, end in split(len(jobs), count())]
+        return [
+            r
+            for results in run(lambda some: [function(*job) for job in some], parts)
+            for r in results
+        ]
     replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in jobs[1:]]
     for job, reply in zip(jobs[1:], replies, strict=True):
         _pool().put((function, job, reply))

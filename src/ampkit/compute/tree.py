@@ -41,3 +41,19 @@ def choose(condition: Any, yes: T, no: T) -> T:
 def take(tree: T, problems: Any) -> T:
     """Select problems from a tree whose arrays have a leading batch axis (1 when shared)."""
     return map_leaves(lambda a: a[problems] if np.ndim(a) and len(a) > 1 else a, tree)
+
+
+def interleave(parts: list[tuple[Any, T]]) -> T:
+    """One tree from pairs (problems, their tree) that together cover a batch."""
+    if len(parts) == 1:
+        return parts[0][1]
+    batch = sum(len(problems) for problems, _ in parts)
+
+    def merge(*arrays: Any) -> Any:
+        shape = np.broadcast_shapes((1, 1), *(np.shape(array)[1:] for array in arrays))
+        merged = np.empty((batch, *shape), np.result_type(*arrays))
+        for (problems, _), array in zip(parts, arrays, strict=True):
+            merged[problems] = array
+        return merged
+
+    return map_leaves(merge, *(tree for _, tree in parts))

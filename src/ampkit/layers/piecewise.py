@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -63,12 +62,7 @@ class Pieces(Activation):
         heights, widths, shifts, variances, values, slopes = zip(
             *self._pieces(p, var, field, precision), strict=True
         )
-        top = reduce(ew.maximum, heights)
-        weights = [
-            ew.decay(top - height) * width for height, width in zip(heights, widths, strict=True)
-        ]
-        scale = 1 / sum(weights[1:], weights[0])
-        weights = [weight * scale for weight in weights]
+        weights = ew.softmax(heights, widths)
         shift, z_var = ew.mixture_moments(weights, shifts, variances)
         spreads = [
             variance * (slope * slope) for variance, slope in zip(variances, slopes, strict=True)

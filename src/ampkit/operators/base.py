@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +12,28 @@ from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute import memory
 from ampkit.compute.fusion import Formula, fuse
+from ampkit.compute.matrix import probe_count
+from ampkit.compute.random import normal
 from ampkit.compute.types import Array, Shape
-from ampkit.operators.factorisation import Eigenbasis
+from ampkit.operators.factorisation import (
+    ConjugateGradients,
+    Eigenbasis,
+    Factorisation,
+    from_matrix,
+)
+
+MOST_CORRELATION = 1.1
+_FEW_PROBES = 12
+_MOST_ENTRIES_TO_FORM = 2**22
+
+
+@dataclass(frozen=True)
+class Norms:
+    """|A|^2 taken as gain * rows[i] * columns[j] / d. A factor that is even is None."""
+
+    gain: float
+    rows: Array | None
+    columns: Array | None
 
 
 def grid(shape: Shape) -> tuple[int, int]:
@@ -44,6 +65,16 @@ def regrid(values: Array, source: Shape, target: Shape) -> Array:
     return np.broadcast_to(values, (len(values), *grid(source))).reshape(-1, *grid(target))
 
 
+def check_chain(taker: str, taken: Shape, giver: str, given: Shape) -> None:
+    """Raise ValueError unless one shape is the other with some axes merged."""
+    cuts = [set(np.cumprod(shape).tolist()) - {1} for shape in (taken, given)]
+    if math.prod(taken) != math.prod(given) or not (cuts[0] <= cuts[1] or cuts[1] <= cuts[0]):
+        raise ValueError(
+            f"{taker} takes {math.prod(taken)} entries in shape {taken}, but {giver} gives "
+            f"{math.prod(given)} in shape {given}"
+        )
+
+
 def uneven(norms: Array, terms: float) -> Array | None:
     """Squared norms over their mean, if they vary more than sums of `terms` iid squares do."""
     deviation = norms / norms.mean() - 1
@@ -53,6 +84,10 @@ def uneven(norms: Array, terms: float) -> Array | None:
     return None if even else 1 + deviation
 
 
+def _probe_error(n: int, d: int) -> float:
+    return float(1 + 5 / (min(n, d) * probe_count(n * d)) ** 0.5 + 3 / min(n, d))
+
+
 def excess_correlation(fourth: float, rows: Array, columns: Array) -> float:
     """A probe of sum(sigma^4)/sum(sigma^2)^2, over its value for independent entries.
 
@@ -60,7 +95,7 @@ def excess_correlation(fourth: float, rows: Array, columns: Array) -> float:
     """
     # Not dot products: BLAS threads would spin on for 0.1 s, and starve the kernels.
     independent = sum(np.square(norms / norms.sum()).sum() for norms in (rows, columns))
-    return float(fourth / independent / (1 + 5 / min(rows.size, columns.size) ** 0.5))
+    return float(fourth / independent / _probe_error(rows.size, columns.size))
 
 
 class Operator(ABC):
@@ -73,6 +108,8 @@ class Operator(ABC):
     __array_ufunc__ = None
     # Whether A^H A is diagonal, which makes GVAMP as cheap as GAMP.
     has_orthogonal_columns = False
+    # Whether A A^H is a multiple of the identity.
+    has_orthogonal_rows = False
 
     def __init__(self, output_shape: Shape, input_shape: Shape, dtype: Any) -> None:
         self.output_shape = output_shape
@@ -88,10 +125,45 @@ class Operator(ABC):
     def adjoint(self, z: Array) -> Array:
         """A^H z, as a new array."""
 
+    def _probe_columns(self, count: int) -> Array:
+        """Unbiased estimates of the columns' squared norms."""
+        rng, shape = np.random.default_rng(0), (1, *grid(self.output_shape))
+        probes = (np.sign(normal(rng, shape, self.dtype)) for _ in range(count))
+        return sum(np.abs(self.adjoint(probe)).astype(float) ** 2 for probe in probes) / count
+
+    @cached_property
+    def _norms(self) -> Norms:
+        """Measured by products, for an operator that knows no better."""
+        columns = self._probe_columns(_FEW_PROBES)
+        shares, mean = None, float(columns.mean())
+        if 0 < mean < np.inf and np.var(columns / mean) > 4 / _FEW_PROBES:  # twice chance's part
+            columns = self._probe_columns(8 * _FEW_PROBES)
+            shares = (columns / columns.mean()).astype(np.finfo(self.dtype).dtype)
+        return Norms(float(columns.sum()) / self.shape[0], None, shares)
+
     @property
-    @abstractmethod
     def gain(self) -> float:
         """The mean squared norm of a row."""
+        return self._norms.gain
+
+    @property
+    def has_twin_columns(self) -> bool:
+        """Whether two columns are known to be nearly parallel."""
+        return False
+
+    @property
+    def is_spiky(self) -> bool:
+        """Whether a few entries are known to carry most of each row or column."""
+        return False
+
+    @property
+    def suits_gamp(self) -> bool:
+        """Whether the entries look independent, which is what GAMP presumes."""
+        least = 1 / (MOST_CORRELATION * _probe_error(*self.shape) ** 2)
+        # The probe sees the whole, and is blind to local defects.
+        return least < self.correlation < MOST_CORRELATION and not (
+            self.has_twin_columns or self.is_spiky
+        )
 
     @cached_property
     def correlation(self) -> float:
@@ -103,14 +175,22 @@ class Operator(ABC):
             np.finfo(self.dtype).dtype,
             map(grid, (self.input_shape, self.output_shape)),
         )
-        signs = np.random.default_rng(0).integers(2, size=(1, *inputs), dtype=np.int8) * 2 - 1
+        signs = (
+            np.random.default_rng(0).integers(
+                2, size=(probe_count(self.shape[0] * self.shape[1]), *inputs), dtype=np.int8
+            )
+            * 2
+            - 1
+        )
         echo = self.adjoint(
             self.forward(signs * real.type(1 / self.gain)).astype(self.dtype, copy=False)
         )
         one = np.ones((1, 1, 1), real)
         rows = np.broadcast_to(self.spread(one), (1, *outputs))
         columns = np.broadcast_to(self.gather(one), (1, *inputs))
-        return excess_correlation(float(ew.abs2(echo).sum()) / self.shape[0] ** 2, rows, columns)
+        return excess_correlation(
+            float(ew.abs2(echo).sum()) / len(signs) / self.shape[0] ** 2, rows, columns
+        )
 
     def distinct_magnitudes(self, complex_signal: bool) -> int:
         """How many entries of |A x| copy no other; 0 if they hide more than the global phase."""
@@ -118,24 +198,52 @@ class Operator(ABC):
 
     def real_form(self) -> "Operator":
         """The operator from a real x to the real parts of A x, followed by the imaginary parts."""
-        raise TypeError(f"solver='vamp' cannot take a real prior with this {type(self).__name__}")
+        return _algebra().RealForm(self)  # type: ignore[no-any-return]
 
-    def factorise(self) -> Eigenbasis:
+    def evened(self) -> tuple["Operator", Array]:
+        """(B, w) such that A = B diag(sqrt(w)), and B's columns are of much the same norm."""
+        norms = self.gather(1.0)
+        if np.size(norms) < self.shape[1] or np.ptp(norms) < 0.5 * np.mean(norms):
+            return self, 1.0
+        shares = np.maximum(norms / norms.mean(), 1e-12)
+        return self._times_diagonal(shares**-0.5), shares
+
+    def _times_diagonal(self, factors: Array) -> "Operator":
+        return self @ _algebra().Diagonal(factors.reshape(self.input_shape))  # type: ignore[no-any-return]
+
+    def factorise(self) -> Factorisation:
         """What VAMP needs to solve regularised least squares."""
-        raise TypeError(f"solver='vamp' cannot factorise this {type(self).__name__}: use 'gamp'")
+        if self.has_orthogonal_rows:
+            return Eigenbasis(self, np.array([self.gain]), np.array(self.shape[:1]), np.multiply)
+        if self.shape[0] * self.shape[1] <= _MOST_ENTRIES_TO_FORM:
+            return from_matrix(self, self.to_dense())
+        return self._iterative()
+
+    def _iterative(self) -> Factorisation:
+        return ConjugateGradients(
+            self, grid(self.output_shape if self.shape[0] <= self.shape[1] else self.input_shape)
+        )
 
     @cached_property
-    def _factorisations(self) -> dict[bool, Eigenbasis]:
+    def _cache(self) -> dict[tuple[str, bool], Any]:
         return {}
 
-    def factorisation(self, real_form: bool) -> Eigenbasis:
-        """That of this operator or of its real form, computed once."""
-        if real_form not in self._factorisations:
-            self._factorisations[real_form] = (self.real_form() if real_form else self).factorise()
-        return self._factorisations[real_form]
+    def factorisation(self, real_form: bool) -> tuple[Factorisation, Array]:
+        """That of this operator or its real form, once `evened`, and its w. It is cached."""
+        if (key := ("factorisation", real_form)) not in self._cache:
+            even, shares = (self.real_form() if real_form else self).evened()
+            self._cache[key] = even.factorise(), shares
+        return self._cache[key]  # type: ignore[no-any-return]
+
+    def dense_form(self, real_form: bool) -> Array:
+        """The matrix of this operator or its real form, in double precision. It is cached."""
+        if (key := ("matrix", real_form)) not in self._cache:
+            matrix = (self.real_form() if real_form else self).to_dense()
+            self._cache[key] = matrix.astype(np.result_type(matrix, float), copy=False)
+        return self._cache[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k != "_factorisations"}
+        return {k: v for k, v in vars(self).items() if k != "_cache"}
 
     def sweep(self, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
         """(A^H s, s, *rest), where (s, *rest) = formula(A x, *args): a solver's one pass."""
@@ -148,11 +256,16 @@ class Operator(ABC):
 
     def spread(self, var: Array) -> Array:
         """|A|^2 var: the variance of A x if the entries of x are independent."""
-        return self.gain * ew.average(var)
+        norms = self._norms
+        even = norms.gain * ew.average(var if norms.columns is None else var * norms.columns)
+        return even if norms.rows is None else even * norms.rows
 
     def gather(self, precision: Array) -> Array:
         """(|A|^2)^T precision."""
-        return self.gain * self.shape[0] / self.shape[1] * ew.average(precision)
+        norms = self._norms
+        mean = ew.average(precision if norms.rows is None else precision * norms.rows)
+        even = norms.gain * self.shape[0] / self.shape[1] * mean
+        return even if norms.columns is None else even * norms.columns
 
     def blocks(self, at_least: int) -> list["Operator"]:
         """Operators that give consecutive parts of the flattened output, to be visited in turn.
@@ -164,16 +277,31 @@ class Operator(ABC):
     @cached_property
     def H(self) -> "Operator":
         """The conjugate transpose."""
-        return _Adjoint(self)
+        return _algebra().Adjoint(self)  # type: ignore[no-any-return]
 
     def __matmul__(self, x: Any) -> Array:
+        if isinstance(x, Operator):
+            return _algebra().Product(self, x)
         values = checks.array("x", x)
         values = values.astype(np.result_type(values, np.finfo(self.dtype).dtype), copy=False)
         values, batched = to_grid("x", checks.floating(values), self.input_shape)
         return from_grid(self.forward(values), self.output_shape, batched)
 
+    def __mul__(self, factor: Any) -> "Operator":
+        return _algebra().Scaled(self, factor)  # type: ignore[no-any-return]
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "Operator":
+        return self * (1 / checks.number("an operator's divisor", divisor))
+
+    def __neg__(self) -> "Operator":
+        return self * -1
+
     def to_dense(self) -> Array:
         """A new matrix that maps the flattened input to the flattened output."""
+        if self.shape[0] < self.shape[1]:
+            return Operator.to_dense(self.H).conj().T
         needed = self.shape[1] * (self.shape[1] + 2 * self.shape[0]) * self.dtype.itemsize
         memory.require(needed, f"The dense form of {self}", "use A @ x and A.H @ y instead")
         identity = np.eye(self.shape[1], dtype=self.dtype).reshape(-1, *grid(self.input_shape))
@@ -183,23 +311,8 @@ class Operator(ABC):
         return f"<{type(self).__name__} {self.input_shape} -> {self.output_shape}, {self.dtype}>"
 
 
-class _Adjoint(Operator):
-    def __init__(self, original: Operator) -> None:
-        super().__init__(original.input_shape, original.output_shape, original.dtype)
-        self.H = original
+def _algebra() -> Any:
+    """The module of operators built from others, which has to import this one first."""
+    from ampkit.operators import algebra
 
-    def forward(self, x: Array) -> Array:
-        return self.H.adjoint(x)
-
-    def adjoint(self, z: Array) -> Array:
-        return self.H.forward(z)
-
-    @property
-    def gain(self) -> float:
-        return self.H.gain * self.shape[1] / self.shape[0]
-
-    def spread(self, var: Array) -> Array:
-        return self.H.gather(var)
-
-    def gather(self, precision: Array) -> Array:
-        return self.H.spread(precision)
+    return algebra

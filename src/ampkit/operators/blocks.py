@@ -9,7 +9,7 @@ import numpy as np
 
 from ampkit.compute import threads
 from ampkit.compute.types import Array
-from ampkit.operators.base import Operator, grid
+from ampkit.operators.base import MOST_CORRELATION, Operator, grid
 from ampkit.operators.convert import as_operator
 
 
@@ -86,6 +86,13 @@ class Blocks(Operator):
     def gain(self) -> float:
         return sum(block.gain * block.shape[0] for block, *_ in self._entries) / self.shape[0]
 
+    @property
+    def suits_gamp(self) -> bool:
+        return (
+            all(block.suits_gamp for block, *_ in self._entries)
+            and self.correlation < MOST_CORRELATION
+        )
+
     def blocks(self, at_least: int) -> list[Operator]:
         if at_least == 1:
             return [self]
@@ -95,3 +102,13 @@ class Blocks(Operator):
             group._assemble(self.rows[start:end], self._heights[start:end], self._widths)
             groups.append(group)
         return groups
+
+
+def vstack(operators: Sequence[Any]) -> Blocks:
+    """Several operators on one input, with their flattened outputs end to end."""
+    return Blocks([[operator] for operator in operators])
+
+
+def hstack(operators: Sequence[Any]) -> Blocks:
+    """The sum of several operators, on their flattened inputs end to end."""
+    return Blocks([list(operators)])

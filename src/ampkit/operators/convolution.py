@@ -14,10 +14,12 @@ from ampkit.compute.convolve.planning import Plan, plans
 from ampkit.compute.convolve.product import Product
 from ampkit.compute.types import Array, Shape
 from ampkit.operators.base import Operator, uneven
-from ampkit.operators.factorisation import Eigenbasis
+from ampkit.operators.factorisation import Eigenbasis, Factorisation
 
 # With fewer channels than this, one variance per position is not safe.
 _CHANNELS_TO_POOL = 256
+_CHANNELS_FOR_GAMP = 6
+_MOST_BYTES_TO_FACTORISE = 2**31
 
 
 class Convolution(Operator):
@@ -173,15 +175,32 @@ class Convolution(Operator):
         """
         outputs, inputs = self.filters.shape[:2]
         needed = 3 * outputs * inputs * math.prod(self.positions) * self.dtype.itemsize
-        memory.require(needed, "The SVD of this convolution", "use solver='gamp'")
+        memory.require(needed, "The SVD of this convolution", "use fewer channels or positions")
         responses = frequency_responses(self.filters, self.positions)
         left, singular, right = np.linalg.svd(responses, full_matrices=False)
         return left, singular, right
 
+    def evened(self) -> tuple[Operator, Array]:
+        norms = self._energy[1].reshape(self.filters.shape[1], -1).sum(axis=1)
+        if uneven(norms, self.filters[:, 0].size) is None:
+            return self, 1.0
+        shares = np.maximum(norms / norms.mean(), 1e-12).astype(self.filters.real.dtype)
+        filters = self.filters / np.sqrt(shares).reshape(-1, *[1] * len(self.positions))
+        return Convolution(filters, self.positions), shares[None, :, None]
+
     def real_form(self) -> "Convolution":
         return Convolution(np.concatenate([self.filters.real, self.filters.imag]), self.positions)
 
-    def factorise(self) -> Eigenbasis:
+    @property
+    def suits_gamp(self) -> bool:
+        return min(self.filters.shape[:2]) >= _CHANNELS_FOR_GAMP and super().suits_gamp
+
+    def factorise(self) -> Factorisation:
+        if (
+            4 * self.shape[0] * self.filters.shape[1] * self.dtype.itemsize
+            > _MOST_BYTES_TO_FACTORISE
+        ):
+            return self._iterative()
         left, singular, right = self.svd()
         basis = left if self.shape[0] <= self.shape[1] else right.conj().swapaxes(1, 2)
         real, counts = self.dtype.kind != "c", np.ones(singular.shape)

@@ -1,6 +1,6 @@
 """A matrix held in memory."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +11,11 @@ from ampkit.compute import matrix as passes
 from ampkit.compute import memory, threads
 from ampkit.compute.fusion import Formula
 from ampkit.compute.types import Array
-from ampkit.operators.base import Operator, excess_correlation, uneven
-from ampkit.operators.factorisation import Eigenbasis
+from ampkit.operators import defects
+from ampkit.operators.base import Norms, Operator, excess_correlation, uneven
+from ampkit.operators.factorisation import Factorisation, from_matrix
 
-
-@dataclass(frozen=True)
-class _Profile:
-    """|A|^2 taken as gain * rows[i] * columns[j] / d. A factor that is even is None."""
-
-    gain: float
-    rows: Array | None
-    columns: Array | None
-    correlation: float
+_LARGEST_TO_FACTORISE = 5000
 
 
 class Dense(Operator):
@@ -53,7 +46,7 @@ class Dense(Operator):
         return super().sweep(x, formula, *args)
 
     @cached_property
-    def _profile(self) -> _Profile:
+    def _survey(self) -> tuple[Array, Array, float]:
         with np.errstate(all="ignore"):
             rows, columns, fourth = passes.survey(self.matrix)
         total = float(rows.sum())
@@ -63,32 +56,33 @@ class Dense(Operator):
             if not self.matrix.any():
                 raise ValueError("A must have a non-zero entry, found only zeros")
             raise ValueError(f"A's entries are too large or small to square in {self.dtype}")
-        (n, d), dtype = self.shape, np.finfo(self.dtype).dtype
+        return rows, columns, fourth
+
+    @cached_property
+    def _norms(self) -> Norms:
+        (rows, columns, _), (n, d), dtype = self._survey, self.shape, np.finfo(self.dtype).dtype
         row_shares, column_shares = (
             None if shares is None else shares.astype(dtype)[None, None]
             for shares in (uneven(rows, d), uneven(columns, n))
         )
-        return _Profile(
-            total / n, row_shares, column_shares, excess_correlation(fourth, rows, columns)
-        )
-
-    @property
-    def gain(self) -> float:
-        return self._profile.gain
+        return Norms(float(rows.sum()) / n, row_shares, column_shares)
 
     @cached_property
     def correlation(self) -> float:
-        return self._profile.correlation
+        rows, columns, fourth = self._survey
+        return excess_correlation(fourth, rows, columns)
 
-    def spread(self, var: Array) -> Array:
-        rows, columns = self._profile.rows, self._profile.columns
-        even = super().spread(var if columns is None else var * columns)
-        return even if rows is None else even * rows
+    @cached_property
+    def _sample(self) -> Array:
+        return self.matrix[:: max(1, len(self.matrix) // 64)][:64]
 
-    def gather(self, precision: Array) -> Array:
-        rows, columns = self._profile.rows, self._profile.columns
-        even = super().gather(precision if rows is None else precision * rows)
-        return even if columns is None else even * columns
+    @cached_property
+    def has_twin_columns(self) -> bool:
+        return defects.has_twins(self._sample, self.matrix)
+
+    @cached_property
+    def is_spiky(self) -> bool:
+        return defects.is_spiky(self._sample, self._norms.columns, min(self.shape))
 
     def blocks(self, at_least: int) -> list[Operator]:
         count = at_least
@@ -100,37 +94,25 @@ class Dense(Operator):
         return [self._rows(*part) for part in threads.split(self.shape[0], count)]
 
     def _rows(self, start: int, end: int) -> "Dense":
-        block, whole = Dense(self.matrix[start:end]), self._profile
-        rows = None if whole.rows is None else whole.rows[..., start:end]
-        block._profile = _Profile(whole.gain, rows, whole.columns, whole.correlation)
+        block, whole = Dense(self.matrix[start:end]), self._norms
+        block._norms = replace(
+            whole, rows=None if whole.rows is None else whole.rows[..., start:end]
+        )
         block._compiles = self._compiles
         return block
 
     def real_form(self) -> "Dense":
         return Dense(np.concatenate([self.matrix.real, self.matrix.imag]))
 
-    def factorise(self) -> Eigenbasis:
-        (n, d), wide = self.shape, self.shape[0] <= self.shape[1]
-        double = np.result_type(self.dtype, float)
-        needed = (n * d + 4 * min(n, d) ** 2) * double.itemsize
-        memory.require(needed, f"Factorising {self}", "use solver='gamp'")
-        short = self.matrix.astype(double, copy=False)
-        short = short if wide else short.T.conj()
-        values, vectors = np.linalg.eigh(short @ short.T.conj())
-        resolution = 1e-14
-        # Squaring hides singular values below 1e-7 of the largest, and blurs those just above.
-        if self.dtype == double and np.any(
-            (values > 1e-15 * values[-1]) & (values < 1e-11 * values[-1])
-        ):
-            vectors, singular, _ = np.linalg.svd(short, full_matrices=False)
-            values, resolution = singular**2, 1e-24
-        basis = Dense(vectors.astype(self.dtype, copy=False))
+    def _times_diagonal(self, factors: Array) -> Operator:
+        if min(self.shape) > _LARGEST_TO_FACTORISE:
+            return super()._times_diagonal(factors)
+        return Dense(self.matrix * factors.ravel())
 
-        def apply(values: Array, gains: Array) -> Array:
-            return basis.forward(gains * basis.adjoint(values))
-
-        resolution = max(resolution, (30 * float(np.finfo(self.dtype).eps)) ** 2)
-        return Eigenbasis(self, values, np.ones(len(values)), apply, resolution)
+    def factorise(self) -> Factorisation:
+        needed = (self.matrix.size + 4 * min(self.shape) ** 2) * 2 * self.dtype.itemsize
+        affordable = min(self.shape) <= _LARGEST_TO_FACTORISE and needed < memory.available()
+        return from_matrix(self, self.matrix) if affordable else self._iterative()
 
     def to_dense(self) -> Array:
         return self.matrix.copy()

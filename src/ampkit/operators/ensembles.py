@@ -44,7 +44,7 @@ def haar(n: int, d: int, *, complex: bool = False, dtype: Any = float, rng: Seed
     )
     q *= np.sign(r.diagonal())  # the factorisation's own signs are not uniform
     operator = Dense(np.ascontiguousarray(q * (n / d) ** 0.5 if n >= d else q.T))
-    operator.has_orthogonal_columns = n >= d
+    operator.has_orthogonal_columns, operator.has_orthogonal_rows = n >= d, n <= d
     return operator
 
 

@@ -1,5 +1,6 @@
 """The regularised least-squares solve that VAMP needs of an operator."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -7,10 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ampkit.compute import elementwise as ew
+from ampkit.compute.lanczos import spectral_measure
+from ampkit.compute.matrix import multiply
+from ampkit.compute.random import normal
 from ampkit.compute.types import Array
 
 if TYPE_CHECKING:
     from ampkit.operators.base import Operator
+
+_MAX_STEPS = 400
+_PROBE_ENTRIES = 2**14  # in all: a trace's relative error is about one over the root of this
 
 
 @dataclass(frozen=True)
@@ -21,11 +28,43 @@ class Traces:
     spread: Array  # l/(g + e l): the total posterior variance of z
 
 
-class Eigenbasis:
-    """The eigenvalues of the smaller of A A^H and A^H A, and a way to apply functions of it.
+class Factorisation(ABC):
+    """The spectrum of the smaller of A A^H and A^H A, and a way to invert that, shifted."""
 
-    `apply(values, gains)` multiplies by the matrix that has `gains` for eigenvalues. Eigenvalues
-    below `resolution` times the largest are taken as zero.
+    def __init__(self, operator: "Operator", eigenvalues: Array, counts: Array) -> None:
+        self.operator, self.eigenvalues, self.counts = operator, eigenvalues, counts
+        self.is_wide = operator.shape[0] <= operator.shape[1]
+
+    def traces(self, x_precision: Array, z_precision: Array) -> Traces:
+        gains = self.counts / (x_precision + z_precision * self.eigenvalues[None, None])
+        sums = (len(self.counts) * ew.average(gains * v) for v in (x_precision, self.eigenvalues))
+        return Traces(*(total.astype(x_precision.dtype) for total in sums))
+
+    @abstractmethod
+    def invert(self, values: Array, x_precision: Array, z_precision: Array, guess: Array) -> Array:
+        """(x_precision + z_precision Gram)^-1 values, which is near `guess`."""
+
+    def solve(
+        self, residual: Array, x_precision: Array, z_precision: Array, hint: Array
+    ) -> tuple[Array, Array]:
+        """(x_precision + z_precision A^H A)^-1 A^H residual, and a hint for the next such solve."""
+        A = self.operator
+        values = residual if self.is_wide else A.adjoint(residual)
+        if ew.is_complex(values) and A.dtype.kind != "c":
+            real, imag = (
+                self.invert(part(values).copy(), x_precision, z_precision, part(hint))
+                for part in (np.real, np.imag)
+            )
+            hint = real + 1j * imag
+        else:
+            hint = self.invert(values, x_precision, z_precision, hint)
+        return A.adjoint(hint) if self.is_wide else hint, hint
+
+
+class Eigenbasis(Factorisation):
+    """`apply(values, gains)` multiplies by the Gram matrix, with `gains` for eigenvalues.
+
+    Eigenvalues below `resolution` times the largest are taken as zero.
     """
 
     def __init__(
@@ -34,27 +73,86 @@ class Eigenbasis:
         eigenvalues: Array,
         counts: Array,
         apply: Callable[[Array, Array], Array],
-        resolution: float,
+        resolution: float = 0.0,
     ) -> None:
-        self.operator, self.counts, self._apply = operator, counts, apply
-        self.eigenvalues = np.where(eigenvalues > resolution * eigenvalues.max(), eigenvalues, 0)
+        resolved = eigenvalues > resolution * eigenvalues.max()
+        super().__init__(operator, np.where(resolved, eigenvalues, 0), counts)
+        self.apply = apply
 
-    def traces(self, x_precision: Array, z_precision: Array) -> Traces:
-        gains = self.counts / (x_precision + z_precision * self.eigenvalues[None, None])
-        sums = (len(self.counts) * ew.average(gains * v) for v in (x_precision, self.eigenvalues))
-        return Traces(*(total.astype(x_precision.dtype) for total in sums))
-
-    def solve(self, residual: Array, x_precision: Array, z_precision: Array) -> Array:
-        """(x_precision + z_precision A^H A)^-1 A^H residual."""
-        A = self.operator
-        if ew.is_complex(residual) and A.dtype.kind != "c":
-            real, imag = (
-                self.solve(v.copy(), x_precision, z_precision)
-                for v in (residual.real, residual.imag)
-            )
-            return real + 1j * imag
+    def invert(self, values: Array, x_precision: Array, z_precision: Array, guess: Array) -> Array:
         gains = (self.eigenvalues > 0)[None, None] / (x_precision + z_precision * self.eigenvalues)
-        gains = gains.astype(x_precision.dtype)
-        if A.shape[0] <= A.shape[1]:
-            return A.adjoint(self._apply(residual, gains))
-        return self._apply(A.adjoint(residual), gains)
+        return self.apply(values, gains.astype(x_precision.dtype))
+
+    def whiten(self, values: Array) -> Array:
+        """The inverse square root of the Gram matrix, times values."""
+        if ew.is_complex(values) and self.operator.dtype.kind != "c":
+            return self.whiten(values.real.copy()) + 1j * self.whiten(values.imag.copy())
+        gains = (self.eigenvalues > 0) / np.sqrt(self.eigenvalues + 1e-300)
+        return self.apply(values, gains[None, None].astype(values.real.dtype))
+
+
+def from_matrix(operator: "Operator", matrix: Array) -> Eigenbasis:
+    """By the smaller Gram matrix or, where that is not accurate enough, by the SVD."""
+    double = np.result_type(matrix, float)
+    short = (matrix if len(matrix) <= matrix.shape[1] else matrix.T.conj()).astype(
+        double, copy=False
+    )
+    (values, vectors), resolution = np.linalg.eigh(short @ short.T.conj()), 1e-14
+    # Squaring hides singular values below 1e-7 of the largest, and blurs those just above.
+    if matrix.dtype == double and np.any(
+        (values > 1e-15 * values[-1]) & (values < 1e-11 * values[-1])
+    ):
+        vectors, singular, _ = np.linalg.svd(short, full_matrices=False)
+        values, resolution = singular**2, 1e-24
+    basis = vectors.astype(matrix.dtype, copy=False)
+
+    def apply(values: Array, gains: Array) -> Array:
+        coefficients = multiply(values.reshape(len(values), -1).conj(), basis).conj()
+        return multiply(coefficients * gains[:, 0], basis.T).reshape(values.shape)
+
+    resolution = max(resolution, (30 * ew.epsilon(matrix)) ** 2)
+    return Eigenbasis(operator, values, np.ones(len(values)), apply, resolution)
+
+
+class ConjugateGradients(Factorisation):
+    """Needs only products. The spectrum comes from stochastic Lanczos quadrature."""
+
+    def __init__(self, operator: "Operator", grid: tuple[int, int]) -> None:
+        super().__init__(operator, np.empty(0), np.empty(0))
+        self._grid, size = grid, min(operator.shape)
+        probes = normal(
+            np.random.default_rng(0), (min(32, 1 + _PROBE_ENTRIES // size), *grid), operator.dtype
+        )
+        nodes, weights = spectral_measure(self._gram, np.sign(probes), min(_MAX_STEPS, 2 * size))
+        self.eigenvalues, self.counts = np.maximum(nodes, 0) * operator.gain, weights * size
+
+    def _gram(self, values: Array) -> Array:
+        """The Gram matrix over the operator's gain, which keeps it in range."""
+        A, values = self.operator, values * self.operator.gain**-0.5
+        image = A.forward(A.adjoint(values)) if self.is_wide else A.adjoint(A.forward(values))
+        return image * A.gain**-0.5
+
+    def invert(self, values: Array, x_precision: Array, z_precision: Array, guess: Array) -> Array:
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        weights = np.broadcast_to(z_precision * self.operator.gain, (len(values), 1, 1))
+        scales = x_precision + weights
+        results = np.broadcast_to(guess * scales, values.shape).astype(values.dtype)
+        for k, weight in enumerate((weights / scales).ravel().tolist()):
+            # A shift below rounding error would let CG chase that error into the null space.
+            shift = max((x_precision / scales).ravel()[k].item(), 10 * ew.epsilon(values))
+
+            def shifted(v: Array, shift: float = shift, weight: float = weight) -> Array:
+                return shift * v + weight * self._gram(v.reshape(1, *self._grid)).ravel()
+
+            matrix, target = (
+                LinearOperator((values[k].size,) * 2, shifted, dtype=values.dtype),
+                values[k].ravel(),
+            )
+            size = float(np.abs(target).max()) or 1.0
+            start = results[k].ravel() / size
+            if not np.linalg.norm(target / size - shifted(start)) < np.linalg.norm(target / size):
+                start = 0 * start
+            found = cg(matrix, target / size, start, rtol=1e-5, maxiter=_MAX_STEPS)[0]
+            results[k] = found.reshape(self._grid) * size
+        return results / scales

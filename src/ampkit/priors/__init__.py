@@ -2,8 +2,29 @@
 
 from ampkit.priors.base import Entrywise, Prior
 from ampkit.priors.bernoulli_gaussian import BernoulliGaussian
+from ampkit.priors.constellations import PSK, QAM
+from ampkit.priors.custom import Custom
 from ampkit.priors.discrete import Binary, Discrete
+from ampkit.priors.exponential import Laplace, NonNegative
 from ampkit.priors.gaussian import Gaussian
+from ampkit.priors.mixture import Flexible, GaussianMixture
 from ampkit.priors.network import Network
+from ampkit.priors.uniform import Uniform
 
-__all__ = ["BernoulliGaussian", "Binary", "Discrete", "Entrywise", "Gaussian", "Network", "Prior"]
+__all__ = [
+    "PSK",
+    "QAM",
+    "BernoulliGaussian",
+    "Binary",
+    "Custom",
+    "Discrete",
+    "Entrywise",
+    "Flexible",
+    "Gaussian",
+    "GaussianMixture",
+    "Laplace",
+    "Network",
+    "NonNegative",
+    "Prior",
+    "Uniform",
+]

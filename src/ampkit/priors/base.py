@@ -93,9 +93,34 @@ class Entrywise(Prior):
         """Better values for the parameters in `learnable`, from averages over `count` entries."""
         return {}
 
-    def fresh(self, mean: Array, power: Array) -> dict[str, Array]:
-        """Values from which learning starts well, for a signal of this mean and mean square."""
-        return {}
+    def rivals(
+        self, mean: Array, power: Array, noise: Array, largest: Array
+    ) -> list[dict[str, Array]]:
+        """Fresh values for learning to start from.
+
+        The signal has this mean and mean square. The message on it has this noise variance, and
+        this largest squared entry.
+        """
+        return []
+
+    @property
+    def complexity(self) -> Array:
+        """How many parameters are in use, if that can change while learning."""
+        return 0.0
+
+    @property
+    def is_multimodal(self) -> bool:
+        """Whether a posterior under this prior can have several peaks."""
+        return False
+
+    @property
+    def atoms(self) -> list[tuple[Array, Array]]:
+        """Pairs (probability, value) for the values that x can take exactly."""
+        return []
+
+    @property
+    def is_complex(self) -> bool:
+        return False
 
     def moments(self, field: Array, precision: Array) -> tuple[Array, Array]:
         """The posterior mean and variance of x given the message (field, precision)."""
@@ -141,10 +166,20 @@ class Mixture(Entrywise):
     def landmarks(self) -> list[tuple[Array, Array]]:
         return [(mean, var) for _, mean, var in self.components()]
 
+    @property
+    def is_multimodal(self) -> bool:
+        return len(self.components()) > 1
+
+    @property
+    def atoms(self) -> list[tuple[Array, Array]]:
+        return [
+            (weight, mean) for weight, mean, var in self.components() if weight > 0 and var == 0
+        ]
+
     def sample(self, shape: int | Shape, rng: Seed = None) -> Array:
         shape, generator = checks.shape("shape", shape), np.random.default_rng(rng)
         weights, means, variances = map(np.array, zip(*self.components(), strict=True))
-        which = generator.choice(len(weights), shape, p=weights)
+        which = generator.choice(len(weights), shape, p=weights / weights.sum())
         noise = normal(generator, shape, complex if self.is_complex else float)
         return means[which] + np.sqrt(variances[which]) * noise
 
@@ -157,6 +192,12 @@ class Mixture(Entrywise):
                 for weight, mean, var in self.components()
             )
             return reduce(np.logaddexp, terms)
+
+
+def sparse_start(power: Array, noise: Array) -> tuple[Array, Array]:
+    """A share of non-zeros and their mean square, such that they stand out from this noise."""
+    slab = ew.maximum(power / 0.3, 5 * noise)
+    return power / slab, slab
 
 
 def gaussian_parameters(mean: Array, var: Array, is_complex: Array) -> dict[str, Array]:

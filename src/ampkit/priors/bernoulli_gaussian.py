@@ -7,7 +7,7 @@ from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Number
-from ampkit.priors.base import Mixture, gaussian_parameters
+from ampkit.priors.base import Mixture, gaussian_parameters, sparse_start
 
 
 @dataclass(frozen=True)
@@ -66,5 +66,8 @@ class BernoulliGaussian(Mixture):
             "var": (spread + imagined) / weight,
         }
 
-    def fresh(self, mean: Array, power: Array) -> dict[str, Array]:
-        return {"rho": 0.15 + 0 * power, "mean": mean * 0, "var": power / 0.15}
+    def rivals(
+        self, mean: Array, power: Array, noise: Array, largest: Array
+    ) -> list[dict[str, Array]]:
+        rho, var = sparse_start(power, noise)
+        return [{"rho": rho, "mean": mean, "var": var}]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -31,13 +30,10 @@ class Alphabet(Mixture):
         half = ew.half_dimension(field)
         scores = [
             ew.inner(2 * half * value, field)
-            + (ew.where(p > 0, ew.log(p + 1e-37), -1e37) - half * ew.abs2(value) * precision)
+            + (ew.log_weight(p) - half * ew.abs2(value) * precision)
             for p, value, _ in self.components()
         ]
-        best = reduce(ew.maximum, scores)
-        weights = [ew.decay(best - score) for score in scores]
-        scale = 1 / sum(weights[1:], weights[0])
-        return tuple(weight * scale for weight in weights)
+        return tuple(ew.softmax(scores))
 
     def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
         weights = self.statistics(field, precision)
@@ -57,16 +53,14 @@ class Discrete(Alphabet):
         values = checks.finite("values", checks.floating(checks.array("values", self.values)))
         if values.ndim != 1 or len(np.unique(values)) < max(2, values.size):
             raise ValueError(f"values must list two or more distinct numbers, found {self.values}")
-        weights = np.full(len(values), 1 / len(values))
-        if self.probabilities is not None:
-            weights = checks.array("probabilities", self.probabilities)
-        if weights.shape != values.shape:
-            raise ValueError(f"probabilities must have shape {values.shape}, found {weights.shape}")
-        shares = [checks.real("each probability", weight, "[0, 1]") for weight in weights.tolist()]
-        if abs(sum(shares) - 1) > 1e-6:
-            raise ValueError(f"probabilities must sum to 1, found {sum(shares):g}")
+        shares = (
+            np.full(len(values), 1 / len(values))
+            if self.probabilities is None
+            else self.probabilities
+        )
         self._set(
-            values=tuple(values.tolist()), probabilities=tuple(p / sum(shares) for p in shares)
+            values=tuple(values.tolist()),
+            probabilities=checks.probabilities("probabilities", shares, len(values)),
         )
 
     def components(self) -> list[tuple[Array, Array, Array]]:
@@ -76,8 +70,10 @@ class Discrete(Alphabet):
         # One imagined entry of each value keeps them all possible.
         return {"probabilities": tuple((p * count + 1) / (count + len(averages)) for p in averages)}
 
-    def fresh(self, mean: Array, power: Array) -> dict[str, Array]:
-        return {"probabilities": (0 * power + 1 / len(self.values),) * len(self.values)}
+    def rivals(
+        self, mean: Array, power: Array, noise: Array, largest: Array
+    ) -> list[dict[str, Array]]:
+        return [{"probabilities": (0 * power + 1 / len(self.values),) * len(self.values)}]
 
 
 @dataclass(frozen=True)
@@ -98,5 +94,7 @@ class Binary(Alphabet):
     def learned(self, count: int, *averages: Array) -> dict[str, Array]:
         return {"p": (averages[0] * count + 1) / (count + 2)}
 
-    def fresh(self, mean: Array, power: Array) -> dict[str, Array]:
-        return {"p": 0.5 + 0 * power}
+    def rivals(
+        self, mean: Array, power: Array, noise: Array, largest: Array
+    ) -> list[dict[str, Array]]:
+        return [{"p": 0.5 + 0 * power}]

@@ -1,6 +1,5 @@
 """A generative network as a prior."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,9 +9,9 @@ import numpy as np
 from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
-from ampkit.compute.types import Array, Seed, Shape
+from ampkit.compute.types import Array, Seed
 from ampkit.layers import Layer
-from ampkit.operators.base import from_grid, grid
+from ampkit.operators.base import check_chain, from_grid, grid
 from ampkit.priors.base import Entrywise, Prior
 from ampkit.priors.gaussian import Gaussian
 
@@ -104,13 +103,3 @@ class Network(Prior):
         shape = given if shape is None else checks.shape("shape", shape)
         check_chain("shape", shape, "the last layer", given)
         return self.sample_layers(rng)[-1].reshape(shape)
-
-
-def check_chain(taker: str, taken: Shape, giver: str, given: Shape) -> None:
-    """Raise ValueError unless one shape is the other with some axes merged."""
-    cuts = [set(np.cumprod(shape).tolist()) - {1} for shape in (taken, given)]
-    if math.prod(taken) != math.prod(given) or not (cuts[0] <= cuts[1] or cuts[1] <= cuts[0]):
-        raise ValueError(
-            f"{taker} takes {math.prod(taken)} entries in shape {taken}, but {giver} gives "
-            f"{math.prod(given)} in shape {given}"
-        )

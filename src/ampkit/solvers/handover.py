@@ -42,7 +42,7 @@ def _measured_phase(
     agreement = 0.0
     for part, data in zip(found.parts, readings, strict=True):
         z = part.block.forward(found.x)
-        residual, _ = channel.score(data.y, 0 * z, found.power + channel.var)
+        residual, *_ = channel.score(data.y, 0 * z, found.power + channel.var)
         agreement += np.vdot(z, residual * (1 if data.observed is None else data.observed)).item()
     return agreement / abs(agreement) if agreement else 1.0
 
@@ -60,14 +60,22 @@ def _fixed_point_messages(found: Eigenvector) -> list[tuple[Array, Array]]:
 
 
 def hand_over(
-    found: Eigenvector, readings: tuple[Readings, ...], prior: Entrywise, channel: Channel
+    found: Eigenvector,
+    readings: tuple[Readings, ...],
+    prior: Entrywise,
+    channel: Channel,
+    signal: Array = None,
 ) -> tuple[Link, ...]:
+    """`signal` is the estimate in the prior's coordinates, if the eigenvector is in others."""
     # A useless eigenvector still breaks the symmetry, which can suffice at finite size.
     overlap = min(max(found.overlap, 0.1 / found.x.size**0.5), 0.999)
     signal_to_noise = overlap / (1 - overlap) / found.power
     per_row = signal_to_noise / found.law.delta
     precisions = [part.columns * per_row for part in found.parts]
-    if channel.is_symmetric:
+    if channel.is_symmetric and signal is not None:
+        precision = overlap / (1 - overlap) / ew.average(ew.abs2(signal))
+        phase = _likeliest_phase(prior, signal, overlap**-0.5, precision)
+    elif channel.is_symmetric:
         phase = _likeliest_phase(prior, found.x, overlap**-0.5, sum(precisions))
     else:
         phase = _measured_phase(found, readings, channel)

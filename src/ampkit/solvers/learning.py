@@ -1,7 +1,5 @@
 """Fit the model's parameters while the iteration runs."""
 
-import math
-
 import numpy as np
 
 from ampkit.channels import Channel
@@ -11,10 +9,12 @@ from ampkit.compute.tree import choose, evolve
 from ampkit.compute.types import Array
 from ampkit.priors import Entrywise
 from ampkit.solvers.residuals import Residuals
-from ampkit.solvers.state import Belief, Estimate, Solver
+from ampkit.solvers.state import Belief, Solver, State
 
 # Phase retrieval near its threshold fails if the prior is fitted to a poor estimate.
 _PHASELESS_ERROR_TO_LEARN = 0.1
+_MOST_SIGNAL_TO_NOISE = 400
+_NATS_PER_PARAMETER = 2.0
 _CONTEST_ENTRIES = 4096
 _CONTEST_STEPS = 4
 
@@ -24,8 +24,9 @@ def _learn_noise(solver: Solver, channel: Channel, residuals: Residuals) -> tupl
     excess, correction = residuals.excess, residuals.correction
     if "channel.var" in solver.learn:
         if solver.solves_least_squares:
-            # Here the variance of z grows with the noise, and a full step would overshoot.
-            correction = correction * ew.maximum(channel.var / residuals.assumed, 0.2)
+            # Here too little noise is taken for signal, so the noise comes down only in proportion.
+            fall = channel.var * ew.maximum(correction / residuals.assumed, -0.7)
+            correction = ew.where(correction < 0, fall, 0.5 * correction)
         return evolve(channel, var=ew.maximum(channel.var + correction, 0.0)), excess
     if solver.reestimates:
         # Chance alone must not move a model that the user holds.
@@ -45,48 +46,82 @@ def _em_step(solver: Solver, prior: Entrywise, field: Array, precision: Array) -
 def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) -> Entrywise:
     """Replace the prior by a fresh start if that explains the message clearly better.
 
-    EM climbs too slowly to forget a bad start by itself.
+    EM climbs too slowly to forget a bad start by itself, and never adds a component.
     """
     field, precision = belief.sample(_CONTEST_ENTRIES)
-    power = ew.average(ew.abs2(belief.x) + belief.var)
-    values = solver.learns("prior", prior.fresh(ew.average(belief.x), power))
-    if not values:
-        return prior
-    rival = evolve(prior, **values)
-    for _ in range(_CONTEST_STEPS):
-        rival = _em_step(solver, rival, field, precision)
-    r, noise = field / precision, 1 / precision
-    lead = r[0].size * ew.average(rival.log_density(r, noise) - prior.log_density(r, noise))
-    return choose(lead > margin, rival, prior)
+    r, noise, count = field / precision, 1 / precision, field[0].size
+    # Entries count for as much as the message resolves them.
+    weight = 1 / (1 + noise / ew.average(ew.abs2(belief.x) + belief.var))
+    excess, typical = ew.abs2(r) - noise, 1 / ew.average(precision)
+    mean = ew.average(weight * r) / ew.average(weight)
+    power = ew.maximum(ew.average(weight**2 * excess) / ew.average(weight**2), typical / count**0.5)
+    largest = ew.average((weight**2 * excess).max(axis=2, keepdims=True))
 
-
-def _learn_prior(solver: Solver, estimate: Estimate, iteration: int) -> Entrywise:
-    prior, belief = estimate.prior.parts[0], estimate.beliefs[0]
-    informed = ew.average(belief.precision) > 0
-    ready = informed
-    if estimate.channel.is_symmetric:
-        ready = informed & (ew.average(belief.var) < _PHASELESS_ERROR_TO_LEARN * prior.power)
-    if ready.any():
-        prior = choose(ready, _em_step(solver, prior, belief.field, belief.precision), prior)
-    if math.isclose(math.log(iteration, 4) % 1, 0, abs_tol=1e-9):
-        prior = _contest(
-            solver, prior, belief, np.where(ready, 1.0, np.where(informed, 10.0, np.inf))
+    def merit(candidate: Entrywise) -> Array:
+        return (
+            count * ew.average(candidate.log_density(r, noise))
+            - _NATS_PER_PARAMETER * candidate.complexity
         )
-    return prior
+
+    winner, best = prior, None
+    for values in prior.rivals(mean, power, typical, largest):
+        rival = evolve(prior, **solver.learns("prior", values))
+        for _ in range(_CONTEST_STEPS):
+            rival = _em_step(solver, rival, field, precision)
+        best, score = merit(prior) + margin if best is None else best, merit(rival)
+        winner, best = choose(score > best, rival, winner), np.fmax(score, best)
+    return winner
 
 
-def learn(
-    solver: Solver, estimate: Estimate, residuals: Residuals, iteration: int
-) -> tuple[Estimate, Array]:
-    """The estimate with a better model, and the excess variance of z."""
-    channel, excess = _learn_noise(solver, estimate.channel, residuals)
-    latent = estimate.prior.parts[0]
-    if not solver.learns("prior", dict.fromkeys(latent.learnable)):
-        return evolve(estimate, channel=channel), excess
-    fitted = _learn_prior(solver, estimate, iteration)
-    if channel.degree == 0 and solver.learns_scale(latent):
-        # y shows only the ratio of signal to noise, so the signal keeps its power.
-        factor = ew.sqrt(latent.power / fitted.power)
-        fitted = fitted.scaled(factor)
-        channel = channel.scaled(factor) if "channel.var" in solver.learn else channel
-    return evolve(estimate, prior=estimate.prior.with_latent(fitted), channel=channel), excess
+def _learn_prior(solver: Solver, state: State) -> tuple[Entrywise, tuple[Array, Array]]:
+    prior, belief = state.estimate.prior.parts[0], state.estimate.beliefs[0]
+    precision, (contested, previous) = ew.average(belief.precision), state.contested
+    ready = precision > 0
+    if state.estimate.channel.is_symmetric:
+        ready = ready & (ew.average(belief.var) < _PHASELESS_ERROR_TO_LEARN * prior.power)
+    if np.count_nonzero(ready):
+        fitted = _em_step(solver, prior, belief.field, belief.precision)
+        if solver.learns_scale(prior):
+            # Below what the message could detect, the fit would only creep towards zero.
+            faintest = (
+                0.5 / (belief.x[0].size * ew.average((belief.precision / precision) ** 2)) ** 0.5
+            )
+            if np.count_nonzero((shortfall := faintest / (precision * fitted.power)) > 1):
+                fitted = fitted.scaled(ew.sqrt(ew.maximum(shortfall, 1.0)))
+        prior = choose(ready, fitted, prior)
+    # A sharper message shows finer structure. Look again when it is much sharper, or levels off.
+    due = (precision > 10 * contested) | (
+        (precision > 1.5 * contested) & (precision < 1.1 * previous)
+    )
+    if np.count_nonzero(due):
+        prior = _contest(solver, prior, belief, np.where(due, np.where(ready, 1.0, 10.0), np.inf))
+        contested = choose(due, precision, contested)
+    return prior, (contested, precision)
+
+
+def learn(solver: Solver, state: State, residuals: Residuals) -> State:
+    """The state with a model that fits the last iteration's messages better."""
+    if not solver.learn and not solver.reestimates:
+        return state
+    prior, contested = state.estimate.prior, state.contested
+    channel, excess = _learn_noise(solver, state.estimate.channel, residuals)
+    if residuals.statistics:
+        averages = (value / state.observed for value in residuals.statistics)
+        channel = evolve(
+            channel, **solver.learns("channel", state.estimate.channel.learned(*averages))
+        )
+    latent = prior.parts[0]
+    if solver.learn and solver.learns("prior", dict.fromkeys(latent.learnable)):
+        fitted, contested = _learn_prior(solver, state)
+        if solver.learns_scale(latent) and channel.is_scale_free:
+            # y shows only the ratio of signal to noise, so the signal keeps its power.
+            factor = ew.sqrt(latent.power / fitted.power)
+            fitted = fitted.scaled(factor)
+            channel = channel.scaled(factor) if "channel.var" in solver.learn else channel
+        elif solver.learns_scale(latent) and channel.unit_power is not None:
+            # On separable data the likeliest scale is infinite.
+            most = _MOST_SIGNAL_TO_NOISE * channel.unit_power / solver.operator.gain
+            fitted = fitted.scaled(ew.sqrt(ew.minimum(most / fitted.power, 1.0)))
+        prior = prior.with_latent(fitted)
+    estimate = evolve(state.estimate, prior=prior, channel=channel)
+    return evolve(state, estimate=estimate, excess=excess, contested=contested)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ampkit.compute import elementwise as ew
-from ampkit.compute.tree import map_leaves, take
+from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
 from ampkit.solvers.progress import Progress, per_problem
 from ampkit.solvers.state import Estimate, Solver, State
@@ -28,6 +28,7 @@ class Outcome:
     estimate: Estimate
     status: Array
     iterations: Array
+    residual: Array  # the least variance of z about its prediction that was measured
     history: Array  # (iteration, [predicted mse, step, misfit, damping], problem)
 
 
@@ -47,6 +48,7 @@ def run(
     running, damping = np.arange(batch), np.full(batch, settings.damping or 0.0)
     status = np.full(batch, Status.MAX_ITER, object)
     iterations, best = np.zeros(batch, int), np.zeros(batch, int)
+    residual = np.full(batch, np.inf)
     kept, history = {0: (running, state.estimate)}, [(running, progress, damping)]
     rounding = (32 * ew.epsilon(state.floor)) ** 2
     # Stated noise sets the final error. Otherwise it falls for ever, and tol says where to stop.
@@ -62,7 +64,7 @@ def run(
             weight = (
                 ew.average(damping.astype(state.floor.dtype)[:, None, None]) if damped else None
             )
-            state, residuals = step(solver, state, weight, iteration)
+            state, residuals = step(solver, state, weight)
             progress = progress.after(state.estimate, old_x, older_x, residuals, gain)
             solved = progress.solved(*target, gain)
             finished = (solved | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
@@ -78,7 +80,7 @@ def run(
             best[running[fine & ~progress.diverged]] = iteration
         kept = {t: kept[t] for t in kept.keys() & set(best.tolist())}
         kept[iteration] = (running, state.estimate)
-        iterations[running] = iteration
+        iterations[running], residual[running] = iteration, progress.least_residual
         if observe:
             observe(iteration, running, state.estimate)
 
@@ -101,7 +103,7 @@ def run(
             row, (progress.mse, progress.step, progress.misfit, damping), strict=True
         ):
             line[running] = values
-    return Outcome(_assemble(kept, best), status, iterations, table)
+    return Outcome(_assemble(kept, best), status, iterations, residual, table)
 
 
 def _assemble(kept: dict[int, tuple[Array, Estimate]], best: Array) -> Estimate:
@@ -109,14 +111,9 @@ def _assemble(kept: dict[int, tuple[Array, Estimate]], best: Array) -> Estimate:
     chosen = [
         (index, best[index] == t, estimate) for t, (index, estimate) in kept.items() if t in best
     ]
-    if len(chosen) == 1:
-        return chosen[0][2]
-
-    def merge(*arrays: Array) -> Array:
-        shape = np.broadcast_shapes((1, 1), *(np.shape(array)[1:] for array in arrays))
-        merged = np.empty((len(best), *shape), np.result_type(*arrays))
-        for (index, wanted, _), array in zip(chosen, arrays, strict=True):
-            merged[index[wanted]] = take(array, wanted)
-        return merged
-
-    return map_leaves(merge, *(estimate for *_, estimate in chosen))
+    return interleave(
+        [
+            (index[wanted], take(estimate, wanted) if len(chosen) > 1 else estimate)
+            for index, wanted, estimate in chosen
+        ]
+    )

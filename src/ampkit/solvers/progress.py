@@ -88,7 +88,9 @@ class Progress:
         errors = [ew.average(new.var)]
         errors.append(errors[0] if latent is new else ew.average(latent.var))
         step, along, power, mse, latent_mse, assumed, correction, uncertainty, excess = per_problem(
-            *fuse(_movement, new.x, old_x, older_x), *errors, *vars(residuals).values()
+            *fuse(_movement, new.x, old_x, older_x),
+            *errors,
+            *(residuals.assumed, residuals.correction, residuals.uncertainty, residuals.excess),
         )
         drift = abs(latent_mse - self.latent_mse) / (latent_mse + 1e-300)
         slowness = _pick(drift < 0.9 * self.drift, drift / self.drift, 0.9)
@@ -153,10 +155,9 @@ class Progress:
     def contradicts_model(self, belief: Belief, solved: Array) -> Array:
         """Whether the residuals of y, or of the message to x, are not as the model predicts."""
         # A run that stops in free fall is never level with its last prediction.
-        worst = _larger(self.misfit, _pick(solved, 0, 1 / self.misfit))
         allowed = _pick(solved, 4, 1.5)
+        too_large = self.misfit > allowed + 5 * self.misfit_error
+        too_small = (self.misfit + 3 * self.misfit_error < 1 / 1.5) & ~solved
         message = (belief.x, belief.field, belief.precision, belief.var)
         (distance,) = per_problem(*fuse(_distance_to_message, *message))
-        return (worst > allowed + 5 * self.misfit_error) | (
-            distance > allowed + 8 / belief.x[0].size ** 0.5
-        )
+        return too_large | too_small | (distance > allowed + 8 / belief.x[0].size ** 0.5)

@@ -1,5 +1,6 @@
 """Consult the channel, and measure whether its residuals are as large as they should be."""
 
+import operator
 from dataclasses import dataclass
 
 from ampkit.channels import Channel
@@ -15,14 +16,15 @@ def consult(
     `unit` is a typical total variance; it keeps the averages within range in float32.
     """
     total = var + channel.var
-    residual, curvature = channel.score(y, p, total)
+    residual, curvature, *statistics = channel.score(y, p, total)
     weight = unit / total
     square = weight * weight
     if observed is not None:
         residual, curvature, square = residual * observed, curvature * observed, square * observed
+        statistics = [value * observed for value in statistics]
     # The slope of the log-evidence in log(total). Its mean is 0 when the model is right.
     surprise = (ew.abs2(residual) - curvature) * total * weight
-    sums = (surprise, surprise * surprise, curvature * total * square, square)
+    sums = (surprise, surprise * surprise, curvature * total * square, square, *statistics)
     return residual, curvature, *map(ew.average, sums)
 
 
@@ -34,13 +36,14 @@ class Residuals:
     correction: Array
     uncertainty: Array
     excess: Array  # the part of `assumed` that the model does not account for
+    statistics: tuple[Array, ...]  # for `Channel.learned`, averaged over all rows, observed or not
 
 
 def measure(
     averages: list[tuple[Array, ...]], sizes: list[int], half_dimension: float, excess: Array = 0.0
 ) -> Residuals:
     """One Fisher-scoring step in the variance, from each block's (unit, *averages)."""
-    unit, slope, outer, curvature, weight = averages[-1]
+    unit, slope, outer, curvature, weight = averages[-1][:5]
     for (own_unit, *sums), size in zip(averages[:-1], sizes, strict=False):
         ratio = unit / own_unit
         share = ratio * (size / sizes[-1])
@@ -50,4 +53,7 @@ def measure(
     # Each estimate of the information fails somewhere, and none can exceed that of u itself.
     information = ew.minimum(ew.maximum(outer * half_dimension, curvature), weight) + 1e-9
     error = unit / ew.sqrt(information * (sizes[-1] * half_dimension))
-    return Residuals(unit, unit * slope / information, error, excess)
+    shares = [size / sum(sizes) for size in sizes]
+    columns = zip(*(sums[5:] for sums in averages), strict=True)
+    statistics = tuple(sum(map(operator.mul, column, shares)) for column in columns)
+    return Residuals(unit, unit * slope / information, error, excess, statistics)

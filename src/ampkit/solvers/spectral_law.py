@@ -22,7 +22,7 @@ def default_preprocess(m: Array) -> Array:
 
 def relative_power(y: Array, zero: Array, power: Array, channel: Channel) -> tuple[Array]:
     """m(y), for z of mean `zero` (which says whether it is complex) and variance `power`."""
-    residual, curvature = channel.score(y, zero, power + channel.var)
+    residual, curvature, *_ = channel.score(y, zero, power + channel.var)
     return (ew.maximum(1 + power * (ew.abs2(residual) - curvature), ew.epsilon(y)),)
 
 

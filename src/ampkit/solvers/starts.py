@@ -1,6 +1,6 @@
 """The first state of a solver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
+from ampkit.operators.algebra import whitened
 from ampkit.operators.base import grid
 from ampkit.priors import Prior
 from ampkit.solvers import spectral
@@ -18,6 +19,7 @@ from ampkit.solvers.handover import hand_over
 from ampkit.solvers.residuals import consult, measure
 from ampkit.solvers.state import Belief, Estimate, Link, Readings, Solver, State
 from ampkit.solvers.step import descend
+from ampkit.solvers.vamp import LinearStage
 
 _SWEEPS_TO_EXPLAIN_A_GUESS = 20
 
@@ -76,10 +78,21 @@ def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
             var = ew.average(variances + ew.abs2(means - mean))
     resolution = problem.channel.resolution(problem.count, solver.operator.shape[1])
     floor = problem.power * (rounding + resolution)
-    estimate = Estimate(tuple(beliefs), problem.prior, problem.channel)
+    channel = problem.channel
+    if solver.solves_least_squares and "channel.var" in solver.learn and not channel.is_symmetric:
+        channel = evolve(channel, var=ew.maximum(channel.var, 0.01 * problem.power))
+    estimate = Estimate(tuple(beliefs), problem.prior, channel)
     readings = split_rows(solver.blocks, problem.readings)
     return State(
-        estimate, links, tuple(layer_links), tuple(layer_floors), readings, floor, 0 * floor
+        estimate,
+        links,
+        tuple(layer_links),
+        tuple(layer_floors),
+        readings,
+        floor,
+        problem.count / solver.operator.shape[0],
+        (0 * floor, 0 * floor),
+        0 * floor,
     )
 
 
@@ -135,9 +148,16 @@ def from_spectrum(
     solver: Solver, problem: Problem, request: spectral.Request
 ) -> tuple[State, Array]:
     """The state, and each problem's predicted squared overlap."""
-    found = eigenvectors(solver.blocks, problem, request)
-    model = (split_rows(solver.blocks, problem.readings), problem.prior.marginal(), problem.channel)
-    each = [hand_over(one, *take(model, [k])) for k, one in enumerate(found)]
+    A, white = solver.operator, None if solver.name == "gamp" else whitened(solver.operator)
+    blocks = solver.blocks if white is None else (white,)
+    found = eigenvectors(
+        blocks, problem, replace(request, unitary=request.unitary or white is not None)
+    )
+    model = (split_rows(blocks, problem.readings), problem.prior.marginal(), problem.channel)
+    each = [
+        hand_over(one, *take(model, [k]), signal=None if white is None else white.signal(one.x))
+        for k, one in enumerate(found)
+    ]
 
     def stack(*values: Array) -> Array:
         if np.ndim(values[0]) == 0:
@@ -145,10 +165,17 @@ def from_spectrum(
         return np.concatenate(values) if len(values) > 1 else values[0]
 
     links = map_leaves(stack, *each)
-    state = descend(_state(solver, problem, links), solver.operator.input_shape, None)
-    if solver.name == "vamp" and not request.unitary:
+    state = _state(solver, problem, links)
+    if white is not None:  # only the message on z means the same for A
+        state = evolve(
+            state, links=(LinearStage(A, state.estimate.signal, state.floor).to_prior(links[0]),)
+        )
+    state = descend(state, A.input_shape, None)
+    link, belief = state.links[0], state.estimate.signal
+    if solver.name == "ep":
+        state = evolve(state, links=(evolve(link, memory_precision=0 * state.floor),))
+    elif solver.solves_least_squares and white is None:
         # GAMP's memory is a residual. VAMP's is the message on z that leaves that residual.
-        (link,), belief, A = links, state.estimate.signal, solver.operator
         curvature = ew.average(link.precision) / ew.average(A.gather(1.0))
         precision = curvature / ew.maximum(1 - A.gain * ew.average(belief.var) * curvature, 0.01)
         memory = link.memory + precision * A.forward(belief.x)

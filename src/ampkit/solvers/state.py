@@ -37,6 +37,7 @@ class Link:
     precision: Array
     memory: Array
     memory_precision: Array = 0.0
+    hint: Array = 0.0  # where an iterative linear solver ended
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class State:
     layer_floors: tuple[Array, ...]  # as `floor`, for each layer
     readings: tuple[Readings, ...]
     floor: Array  # the least variance that is granted to z
+    observed: Array  # the share of the rows
+    contested: tuple[Array, Array]  # the precision when the prior last had rivals, and last step
     excess: Array  # variance of z beyond what the model accounts for, as measured
 
 

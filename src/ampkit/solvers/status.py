@@ -27,8 +27,9 @@ ADVICE = {
         "leave damping='auto' and learn=True, or try damping=0.7"
     ),
     Status.UNSUITABLE_MATRIX: (
-        "GAMP needs a matrix of independent zero-mean entries, and this one's are correlated or "
-        "have a mean. Centre or whiten A, and y with it"
+        "the matrix breaks this solver's assumptions. GAMP needs independent zero-mean entries, "
+        "VAMP needs columns that are not near copies, and phase retrieval needs a matrix that is "
+        "not sparse. Try solver='auto' or 'ep', or merge such columns"
     ),
     Status.MODEL_MISMATCH: (
         "the residuals are not those that the model predicts. The prior or the noise level is "

@@ -15,6 +15,7 @@ from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array, Shape
 from ampkit.operators.base import Operator, regrid
 from ampkit.priors import Entrywise
+from ampkit.solvers import ep
 from ampkit.solvers.gamp import through_layer
 from ampkit.solvers.learning import learn
 from ampkit.solvers.residuals import Residuals, measure
@@ -87,9 +88,7 @@ def descend(
     return evolve(state, estimate=estimate, layer_links=tuple(layer_links))
 
 
-def step(
-    solver: Solver, state: State, damping: Array | None, iteration: int
-) -> tuple[State, Residuals]:
+def step(solver: Solver, state: State, damping: Array | None) -> tuple[State, Residuals]:
     """The next state, and how well the estimates that went into it explain y."""
     channel, slack, averages = state.estimate.channel, state.floor + state.excess, []
     for k, (block, readings) in enumerate(zip(solver.blocks, state.readings, strict=True)):
@@ -98,10 +97,11 @@ def step(
             block, state.estimate.signal, links[k], channel, readings, slack
         )
         averages.append(sums)
-        state = evolve(state, links=(*links[:k], _damp(link, links[k], damping), *links[k + 1 :]))
+        if damping is not None:
+            link = (ep.damp if solver.name == "ep" else _damp)(link, links[k], damping)
+        state = evolve(state, links=(*links[:k], link, *links[k + 1 :]))
         following = solver.blocks[k + 1] if k + 1 < len(links) else None
         state = descend(state, block.input_shape, damping, following)
     sizes = [block.shape[0] for block in solver.blocks]
     residuals = measure(averages, sizes, ew.half_dimension(link.memory), state.excess)
-    estimate, excess = learn(solver, state.estimate, residuals, iteration)
-    return evolve(state, estimate=estimate, excess=excess), residuals
+    return learn(solver, state, residuals), residuals

@@ -5,6 +5,7 @@ import numpy as np
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
+from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
 from ampkit.operators.base import grid
@@ -59,35 +60,58 @@ def exchange_diagonal(
     return Link(block.adjoint(memory), block.gather(precision), memory, precision), averages
 
 
+class LinearStage:
+    """Least squares between the prior's message on x, taken from a belief, and one on z."""
+
+    def __init__(self, A: Operator, belief: Belief, slack: Array) -> None:
+        # A real x under a complex A has twice the equations, each with half the variance.
+        self.folds = 2 if A.dtype.kind == "c" and not ew.is_complex(belief.x) else 1
+        # One variance serves for x once each entry is scaled by its column's norm.
+        self.factors, self.shares = A.factorisation(real_form=self.folds == 2)
+        var = ew.average(belief.var * self.shares) + 0.01 * slack / A.gain
+        heard = ew.average(belief.precision / self.shares)
+        self.precision = ew.maximum(1 - var * heard, _LEAST_PRIOR_SHARE) / var
+        self.r = belief.x + (heard * belief.x - belief.field / self.shares) / self.precision
+        self.A, self.z = A, A.forward(self.r)
+
+    def _solve(self, link: Link) -> tuple[Array, Array]:
+        residual = link.memory - link.memory_precision * self.z
+        if self.folds == 2:
+            parts = np.concatenate([residual.real, residual.imag], axis=1) * 2
+            residual = parts.reshape(-1, *grid(self.factors.operator.output_shape))
+        shift, hint = self.factors.solve(
+            residual, self.precision, self.folds * link.memory_precision, link.hint
+        )
+        return shift * self.shares**-0.5, hint
+
+    def to_channel(self, link: Link) -> tuple[Array, Array, Array]:
+        """The posterior mean of z, its variance without the link's message, and a hint."""
+        n, d = self.factors.operator.shape
+        traces = self.factors.traces(self.precision, self.folds * link.memory_precision)
+        shift, hint = self._solve(link)
+        return (
+            self.z + self.A.forward(shift),
+            self.folds * traces.spread / (traces.free + max(n - d, 0)),
+            hint,
+        )
+
+    def to_prior(self, link: Link) -> Link:
+        """The link, with the message to x that its memory implies."""
+        (n, d), z_precision = self.factors.operator.shape, self.folds * link.memory_precision
+        traces = self.factors.traces(self.precision, z_precision)
+        boost = self.shares * (self.precision / (traces.free + max(d - n, 0)))
+        precision, (shift, hint) = z_precision * traces.spread * boost, self._solve(link)
+        return evolve(
+            link, field=precision * self.r + shift * (boost * d), precision=precision, hint=hint
+        )
+
+
 def exchange_factorised(
     A: Operator, belief: Belief, link: Link, channel: Channel, readings: Readings, slack: Array
 ) -> tuple[Link, tuple[Array, ...]]:
     """Solve least squares to carry the prior's message to z, then the channel's back to x."""
-    # A real x under a complex A has twice the equations, each with half the variance.
-    folds = 2 if A.dtype.kind == "c" and not ew.is_complex(belief.x) else 1
-    factors = A.factorisation(real_form=folds == 2)
-    n, d = factors.operator.shape
-
-    def solve(memory: Array, z_precision: Array) -> Array:
-        residual = memory - z_precision * z
-        if folds == 2:
-            parts = np.concatenate([residual.real, residual.imag], axis=1) * 2
-            residual = parts.reshape(-1, *grid(factors.operator.output_shape))
-        return factors.solve(residual, x_precision, folds * z_precision)
-
-    var, heard = ew.average(belief.var) + 0.01 * slack / A.gain, ew.average(belief.precision)
-    x_precision = ew.maximum(1 - var * heard, _LEAST_PRIOR_SHARE) / var
-    r = belief.x + (heard * belief.x - belief.field) / x_precision
-    z = A.forward(r)
-
-    traces = factors.traces(x_precision, folds * link.memory_precision)
-    spread = folds * traces.spread / (traces.free + max(n - d, 0))
-    fitted = z + A.forward(solve(link.memory, link.memory_precision))
-    memory, z_precision, averages = _channel_message(fitted, spread, link, channel, readings, slack)
-    z_precision = ew.maximum(z_precision, 0.0)
-
-    traces = factors.traces(x_precision, folds * z_precision)
-    boost = x_precision / (traces.free + max(d - n, 0))
-    precision = folds * z_precision * traces.spread * boost
-    field = precision * r + solve(memory, z_precision) * (boost * d)
-    return Link(field, precision, memory, z_precision), averages
+    stage = LinearStage(A, belief, slack)
+    z, spread, hint = stage.to_channel(link)
+    memory, precision, averages = _channel_message(z, spread, link, channel, readings, slack)
+    heard = evolve(link, memory=memory, memory_precision=ew.maximum(precision, 0.0), hint=hint)
+    return stage.to_prior(heard), averages

@@ -1,0 +1,86 @@
+"""Photon counts."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.channels.numerical import Numerical
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array
+
+
+@dataclass(frozen=True, init=False, kw_only=True)
+class Poisson(Numerical):
+    """y is a Poisson count of mean background + rate(gain * u), where u = z + N(0, var).
+
+    The `link` gives the rate: "identity" is max(u, 0), "log" is exp(u), and "intensity" is |u|^2.
+    """
+
+    link: str
+    gain: float
+    background: float
+
+    learnable = ("var", "background")
+    degree = 0
+
+    def __init__(
+        self,
+        link: str = "identity",
+        *,
+        gain: float = 1.0,
+        background: float = 0.0,
+        var: float = 0.0,
+    ) -> None:
+        super().__init__(var)
+        self._set(
+            link=checks.choice("link", link, ("identity", "log", "intensity")),
+            gain=checks.real("gain", gain, "(0, inf)"),
+            background=checks.real("background", background, "[0, inf)"),
+        )
+
+    @property
+    def is_symmetric(self) -> bool:  # type: ignore[override]
+        return self.link == "intensity"
+
+    def scaled(self, factor: Array) -> Self:
+        return evolve(super().scaled(factor), gain=self.gain / factor)
+
+    def _rate(self, u: Array) -> Array:
+        u = u * self.gain
+        if self.link == "log":
+            return self.background + np.exp(np.minimum(u, 80))
+        return self.background + (np.abs(u) ** 2 if self.is_symmetric else np.maximum(u, 0))
+
+    def read(self, u: Array, rng: np.random.Generator) -> Array:
+        return np.asarray(rng.poisson(self._rate(u)), u.real.dtype)
+
+    def log_likelihood(self, y: Array, u: Array) -> Array:
+        rate = self._rate(u)
+        return y * np.log(np.maximum(rate, 1e-300) / np.maximum(y, 1)) - (rate - y)
+
+    def statistics(self, y: Array, u: Array) -> tuple[Array, ...]:
+        return y * (self.background / np.maximum(self._rate(u), 1e-300)), y + 0 * u
+
+    def learned(self, *averages: Array) -> dict[str, Array]:
+        return {"background": ew.minimum(averages[0], 0.9 * averages[1])}
+
+    def responses(self, u: Array) -> tuple[Array, Array]:
+        from scipy.stats import poisson
+
+        # Large counts are summed in strides, which costs nothing since the summand is smooth.
+        rate = self._rate(u)[:, None]
+        stride = np.maximum(np.floor(0.7 * np.sqrt(rate)), 1)
+        y = np.maximum(np.round(rate) - 12 * stride, 0) + stride * np.arange(32)
+        return y, poisson.pmf(y, rate) * stride
+
+    def power(self, y: Array) -> Array:
+        signal = np.maximum(y - self.background, 0)
+        powers = {"identity": signal**2, "log": np.log(signal + 0.5) ** 2, "intensity": signal}
+        return powers[self.link] / self.gain**2
+
+    def check(self, y: Array, is_complex: bool) -> None:
+        super().check(y, is_complex)
+        self.reject(y, (y < 0) | (y != np.round(y)), "a count: 0, 1, 2, ...")

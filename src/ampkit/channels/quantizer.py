@@ -1,0 +1,122 @@
+"""Multi-bit quantisation."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.channels.base import PerPart
+from ampkit.compute import elementwise as ew
+from ampkit.compute import quadrature
+from ampkit.compute.special import truncated_gaussian
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array
+
+_FAR = 30  # standard deviations: as good as infinite
+
+
+class _Cells:
+    """The edges of each cell. A solver rescales `unit` and leaves these alone."""
+
+    def __init__(self, thresholds: Array) -> None:
+        self.thresholds = thresholds
+        self.low, self.high = (
+            np.append(thresholds[0], thresholds),
+            np.append(thresholds, thresholds[-1]),
+        )
+
+
+@dataclass(frozen=True, init=False, kw_only=True)
+class Quantizer(PerPart):
+    """y is how many of the rising `thresholds` z + N(0, var) exceeds: from 0 to their number.
+
+    For a complex z, the real and imaginary parts of y count those of z.
+    """
+
+    cells: _Cells
+    unit: float
+
+    degree = 0
+
+    def __init__(self, thresholds: Any, var: float = 0.0) -> None:
+        super().__init__(var)
+        edges = np.array(
+            [
+                checks.real("each threshold", t)
+                for t in checks.array("thresholds", thresholds).ravel().tolist()
+            ]
+        )
+        if (np.diff(edges) <= 0).any() or not edges.any():
+            raise ValueError(f"thresholds must rise (and for 0 alone, use Sign), found {edges}")
+        self._set(cells=_Cells(edges), unit=1.0)
+
+    @classmethod
+    def uniform(cls, bits: int, limit: float, var: float = 0.0) -> Self:
+        """2**bits cells of equal width between -limit and limit, the outer two unbounded."""
+        limit = checks.real("limit", limit, "(0, inf)")
+        return cls(
+            np.linspace(-limit, limit, 2 ** checks.count("bits", bits, least=2) + 1)[1:-1], var
+        )
+
+    @property
+    def thresholds(self) -> Array:
+        return self.cells.thresholds * self.unit
+
+    def __repr__(self) -> str:
+        return f"Quantizer({len(self.cells.low)} cells, var={self.var})"
+
+    def scaled(self, factor: Array) -> Self:
+        return evolve(super().scaled(factor), unit=self.unit * factor)
+
+    def read_part(self, u: Array) -> Array:
+        return np.searchsorted(self.thresholds, u).astype(u.dtype)
+
+    def _edges(self, y: Array) -> tuple[Array, Array]:
+        y = np.asarray(y)
+        low, high = (
+            table.astype(y.dtype)[y.astype(np.intp)] * self.unit
+            for table in (self.cells.low, self.cells.high)
+        )
+        return low, high
+
+    def score_part(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
+        (low, high), far = self._edges(y), _FAR * ew.sqrt(total)
+        low, high = low - p, high - p
+        low = ew.where(y > 0, low, ew.minimum(high, 0.0) - far)
+        high = ew.where(y < len(self.cells.thresholds), high, ew.maximum(low, 0.0) + far)
+        mode, offset, var, _ = truncated_gaussian(0 * low, total, low, high)
+        return (mode + offset) / total, (1 - var / total) / total
+
+    def outcomes_part(self, known: float, total: float) -> tuple[Array, Array, Array]:
+        from scipy.special import ndtr
+
+        deviation, thresholds = math.sqrt(total), self.thresholds
+        p, weights = quadrature.gaussian_near(known, thresholds, deviation)
+        # Only the cells within reach of p can occur.
+        first = np.searchsorted(thresholds, p - quadrature.REACH * deviation)
+        span = np.searchsorted(thresholds, p + quadrature.REACH * deviation) - first
+        y = first[:, None] + np.arange(span.max() + 1)
+        edges = np.concatenate([[-np.inf], thresholds, np.full(y.shape[1] + 1, np.inf)])
+        masses = weights[:, None] * (
+            ndtr((edges[y + 1] - p[:, None]) / deviation)
+            - ndtr((edges[y] - p[:, None]) / deviation)
+        )
+        kept = masses > 1e-18
+        return y[kept].astype(float), np.broadcast_to(p[:, None], y.shape)[kept], masses[kept]
+
+    def power(self, y: Array) -> Array:
+        if ew.is_complex(y):
+            return self.power(y.real) + self.power(y.imag)
+        low, high = self._edges(y)
+        return (low * low + low * high + high * high) / 3
+
+    def resolution(self, count: Array, unknowns: int) -> Array:
+        return super().resolution(count, unknowns) / len(self.cells.low) ** 2
+
+    def check(self, y: Array, is_complex: bool) -> None:
+        super().check(y, is_complex)
+        cells = np.arange(len(self.cells.low))
+        expected = f"from 0 to {cells[-1]}, as from np.searchsorted(thresholds, u),"
+        self.reject(y, ~(np.isin(y.real, cells) & np.isin(y.imag, cells)), expected)

@@ -1,0 +1,140 @@
+"""Priors with exponential tails."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import elementwise as ew
+from ampkit.compute.special import truncated_gaussian
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array, Seed, Shape
+from ampkit.priors.base import Entrywise, sparse_start
+
+
+def _half_line(field: Array, precision: Array, scale: Array) -> tuple[Array, ...]:
+    """For x > 0 with density exp(-x/scale)/scale: log-height, width, and the posterior's moments.
+
+    The evidence, E exp(field x - precision x^2/2), is exp(height) * width.
+    """
+    precision = ew.maximum(precision, (1e-10 if ew.is_single(field) else 1e-20) / (scale * scale))
+    slope = field - 1 / scale
+    mode, offset, var, width = truncated_gaussian(slope / precision, 1 / precision, 0.0, None)
+    return 0.5 * slope * mode, width * (math.sqrt(2 * math.pi) / scale), mode + offset, var
+
+
+def _log_half_line(r: Array, noise: Array, scale: Array) -> Array:
+    """The log-density of such an x plus N(0, noise)."""
+    mode, _, _, width = truncated_gaussian(r - noise / scale, noise, 0.0, None)
+    return np.log(width / (scale * np.sqrt(noise))) - mode / scale - (r - mode) ** 2 / (2 * noise)
+
+
+@dataclass(frozen=True)
+class Laplace(Entrywise):
+    """A real x with density exp(-|x|/scale)/(2 scale)."""
+
+    scale: float = 1.0
+
+    learnable = scale_parameters = ("scale",)
+
+    def __post_init__(self) -> None:
+        self._set(scale=checks.real("scale", self.scale, "(0, inf)"))
+
+    def sample(self, shape: int | Shape, rng: Seed = None) -> Array:
+        return np.random.default_rng(rng).laplace(0, self.scale, checks.shape("shape", shape))
+
+    def scaled(self, factor: Array) -> Self:
+        return evolve(self, scale=self.scale * abs(factor))
+
+    def landmarks(self) -> list[tuple[Array, Array]]:
+        return [(0.0, size * self.scale**2) for size in (0, 1, 16)]
+
+    def _sides(self, field: Array, precision: Array) -> tuple[list[Array], ...]:
+        sides = [_half_line(signed, precision, self.scale) for signed in (field, -field)]
+        heights, widths, sizes, variances = map(list, zip(*sides, strict=True))
+        return ew.softmax(heights, widths), sizes, variances
+
+    def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        shares, (up, down), variances = self._sides(field, precision)
+        return ew.mixture_moments(shares, [up, -down], variances)
+
+    def log_density(self, r: Array, noise: Array) -> Array:
+        return np.logaddexp(*(_log_half_line(v, noise, self.scale) for v in (r, -r))) - math.log(2)
+
+    def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
+        shares, sizes, _ = self._sides(field, precision)
+        return (shares[0] * sizes[0] + shares[1] * sizes[1],)
+
+    def learned(self, count: int, *averages: Array) -> dict[str, Array]:
+        return {"scale": averages[0]}
+
+
+@dataclass(frozen=True)
+class NonNegative(Entrywise):
+    """x = 0 with probability 1 - rho, and otherwise exponential with mean `scale`."""
+
+    rho: float
+    scale: float = 1.0
+
+    learnable = ("rho", "scale")
+    scale_parameters = ("scale",)
+
+    def __post_init__(self) -> None:
+        self._set(
+            rho=checks.real("rho", self.rho, "(0, 1]"),
+            scale=checks.real("scale", self.scale, "(0, inf)"),
+        )
+
+    @property
+    def is_symmetric(self) -> bool:
+        return False
+
+    @property
+    def is_multimodal(self) -> bool:
+        return True
+
+    @property
+    def atoms(self) -> list[tuple[Array, Array]]:
+        return [(1 - self.rho, 0.0)]
+
+    def sample(self, shape: int | Shape, rng: Seed = None) -> Array:
+        shape, generator = checks.shape("shape", shape), np.random.default_rng(rng)
+        return generator.exponential(self.scale, shape) * (generator.random(shape) < self.rho)
+
+    def scaled(self, factor: Array) -> Self:
+        return evolve(self, scale=self.scale * factor)
+
+    def landmarks(self) -> list[tuple[Array, Array]]:
+        return [(0.0, size * self.scale**2) for size in (0, 1, 16)]
+
+    def _parts(self, field: Array, precision: Array) -> tuple[Array, ...]:
+        height, width, mean, var = _half_line(field, precision, self.scale)
+        slab, spike = ew.normalised([self.rho * width, (1 - self.rho) * ew.decay(height)])
+        return slab, spike, mean, var
+
+    def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        slab, spike, mean, var = self._parts(field, precision)
+        return slab * mean, slab * (var + spike * mean * mean)
+
+    def log_density(self, r: Array, noise: Array) -> Array:
+        spike = ew.log_weight(1 - self.rho) - 0.5 * (r * r / noise + np.log(2 * np.pi * noise))
+        return np.logaddexp(spike, np.log(self.rho) + _log_half_line(r, noise, self.scale))
+
+    def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
+        slab, _, mean, _ = self._parts(field, precision)
+        return slab, slab * mean
+
+    def learned(self, count: int, *averages: Array) -> dict[str, Array]:
+        weight = averages[0] + 1 / count  # with one imagined entry of the present size
+        return {
+            "rho": ew.minimum(weight / (1 + 1 / count), 1.0),
+            "scale": (averages[1] + self.scale / count) / weight,
+        }
+
+    def rivals(
+        self, mean: Array, power: Array, noise: Array, largest: Array
+    ) -> list[dict[str, Array]]:
+        rho, slab = sparse_start(power, noise)
+        return [{"rho": rho, "scale": ew.sqrt(slab / 2)}]

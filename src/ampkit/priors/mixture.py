@@ -1,0 +1,189 @@
+"""Mixtures of Gaussians, and the flexible default prior."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array
+from ampkit.priors.base import Mixture, sparse_start
+
+
+@dataclass(frozen=True)
+class GaussianMixture(Mixture):
+    """x ~ N(means[k], variances[k]) with probability weights[k]. Variance 0 is a point mass."""
+
+    weights: Any
+    means: Any
+    variances: Any
+    complex: bool = False
+
+    learnable = ("weights", "means", "variances")
+    scale_parameters = ("variances",)
+
+    def __post_init__(self) -> None:
+        means = checks.finite("means", checks.floating(checks.array("means", self.means))).ravel()
+        variances = checks.array("variances", self.variances).ravel()
+        weights = checks.probabilities("weights", self.weights, len(means))
+        if len(variances) != len(means):
+            raise ValueError(
+                f"variances must be {len(means)} like the means, found {len(variances)}"
+            )
+        self._set(
+            weights=weights,
+            means=tuple(means.tolist()),
+            variances=tuple(
+                checks.real("each variance", v, "[0, inf)") for v in variances.tolist()
+            ),
+            complex=bool(self.complex) or means.dtype.kind == "c",
+        )
+        if not self.moments(0.0, 0.0)[1] > 0:
+            raise ValueError("the mixture must have some variance, found a single point")
+
+    @property
+    def is_complex(self) -> bool:
+        return self.complex
+
+    def _in_use(self) -> list[int]:
+        return [k for k, weight in enumerate(self.weights) if np.count_nonzero(weight)]
+
+    def components(self) -> list[tuple[Array, Array, Array]]:
+        return [(self.weights[k], self.means[k], self.variances[k]) for k in self._in_use()]
+
+    def scaled(self, factor: Array) -> Self:
+        means = tuple(mean * factor for mean in self.means)
+        return evolve(
+            self, means=means, variances=tuple(v * ew.abs2(factor) for v in self.variances)
+        )
+
+    def _each(self, field: Array, precision: Array) -> tuple[list[Array], ...]:
+        """Each component's posterior probability, mean and variance."""
+        half, scores, means, variances = ew.half_dimension(field), [], [], []
+        components = self.components()
+        for weight, centre, spread in components:
+            score = ew.log_weight(weight) if len(components) > 1 else 0.0
+            mean, var = centre, spread
+            if np.count_nonzero(spread) or np.count_nonzero(centre):
+                shrink = 1 / (1 + precision * spread)
+                var, pull = spread * shrink, centre * shrink
+                mean = field * var + pull
+                if len(components) > 1:
+                    offset = ew.log(shrink) - precision * ew.inner(centre, pull)
+                    score = ew.inner(field, mean + pull) * half + (offset * half + score)
+            scores.append(score)
+            means.append(mean)
+            variances.append(var)
+        if len(components) == 1:
+            return [1.0], means, variances
+        return ew.softmax(scores), means, variances
+
+    def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        shares, means, variances = self._each(field, precision)
+        if len(shares) == 1:
+            return means[0], variances[0]
+        return ew.mixture_moments(shares, means, variances)
+
+    def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
+        values = []
+        for (_, centre, spread), share, mean, var in zip(
+            self.components(), *self._each(field, precision), strict=True
+        ):
+            if np.count_nonzero(spread):
+                shift = mean - centre
+                values += [share, share * shift, share * ew.abs2(shift), share * (precision * var)]
+            else:
+                values += [share, 0.0, 0.0, 0.0]
+        return tuple(values)
+
+    def learned(self, count: int, *averages: Array) -> dict[str, Array]:
+        weights, means, variances = list(self.weights), list(self.means), list(self.variances)
+        for place, k in enumerate(self._in_use()):
+            share, shift, spread, resolved = averages[4 * place : 4 * place + 4]
+            # One imagined entry in each component keeps it from collapsing.
+            weights[k] = (share + 1 / count) * (weights[k] > 0)
+            if np.count_nonzero(variances[k]):
+                # MacKay's update has EM's fixed points, and does not crawl when the data are weak.
+                resolved = resolved + 1 / count
+                if self._learns_mean(k):
+                    means[k] = means[k] + (shift - means[k] / count * (len(weights) > 1)) / resolved
+                variances[k] = (spread + variances[k] / count) / resolved
+        return {
+            "weights": tuple(ew.normalised(weights)),
+            "means": tuple(means),
+            "variances": tuple(variances),
+        }
+
+    def _learns_mean(self, k: int) -> bool:
+        return True
+
+    def rivals(
+        self, mean: Array, power: Array, noise: Array, largest: Array
+    ) -> list[dict[str, Array]]:
+        spots = np.linspace(-1, 1, len(self.weights)).tolist()
+        order = np.argsort(
+            [np.mean(np.real(centre)) for centre in self.means], kind="stable"
+        ).argsort()
+        spread = ew.maximum(power - ew.abs2(mean), 0.01 * power)
+        means = [
+            ew.where(v > 0, mean + spots[rank] * ew.sqrt(spread), centre)
+            for centre, v, rank in zip(self.means, self.variances, order, strict=True)
+        ]
+        weights = (0 * power + 1 / len(spots),) * len(spots)
+        return [
+            {
+                "weights": weights,
+                "means": tuple(means),
+                "variances": tuple(spread * (v > 0) for v in self.variances),
+            }
+        ]
+
+
+class Flexible(GaussianMixture):
+    """The default prior: as much of a five-part mixture as the data call for.
+
+    The parts are a spike at zero, a Gaussian of any mean, and three Gaussians centred on zero.
+    Learning starts from the one Gaussian, and adds the others when they explain enough more.
+    """
+
+    def __init__(self, complex: bool = False) -> None:
+        super().__init__((0, 1, 0, 0, 0), (0,) * 5, (0, 1, 1, 1, 1), complex)
+
+    def __repr__(self) -> str:
+        parts = (
+            f"{w:.3g} N({m:.3g}, {v:.3g})" if v else f"{w:.3g} at 0"
+            for w, m, v in self.components()
+        )
+        return f"Flexible({' + '.join(parts)})"
+
+    def _learns_mean(self, k: int) -> bool:
+        return k == 1
+
+    @property
+    def complexity(self) -> Array:
+        return (self.weights[0] > 0) + 2.0 * sum(1.0 * (weight > 0) for weight in self.weights[2:])
+
+    def rivals(
+        self, mean: Array, power: Array, noise: Array, largest: Array
+    ) -> list[dict[str, Array]]:
+        zero, origin, (rho, slab) = 0 * power, 0 * mean, sparse_start(power, noise)
+
+        def rival(weights: list[Array], centre: Array, variances: list[Array]) -> dict[str, Array]:
+            return {
+                "weights": tuple(zero + w for w in weights + [0] * (5 - len(weights))),
+                "means": (origin, centre, origin, origin, origin),
+                "variances": (zero, *variances, *[power] * (4 - len(variances))),
+            }
+
+        spread = ew.maximum(power - ew.abs2(mean), 1e-6 * power)
+        # The scales run from just above the message's noise up to its largest entry.
+        lowest = ew.minimum(3 * noise, 0.3 * power)
+        ratio = (ew.maximum(0.3 * largest, 3 * power) / lowest) ** (1 / 3)
+        scales = [lowest * ratio**2, lowest, lowest * ratio, lowest * ratio**3]
+        return [
+            rival([0, 1], mean, [spread]),
+            rival([1 - rho, rho], mean, [slab]),
+            rival([0.5, 0.1, 0.2, 0.19, 0.01], mean, scales),
+        ]

@@ -1,0 +1,79 @@
+"""The uniform prior on an interval."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import elementwise as ew
+from ampkit.compute.special import truncated_gaussian
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array, Seed, Shape
+from ampkit.priors.base import Entrywise
+
+
+@dataclass(frozen=True)
+class Uniform(Entrywise):
+    """A real x, uniform between `low` and `high`."""
+
+    low: float = 0.0
+    high: float = 1.0
+
+    learnable = scale_parameters = ("low", "high")
+
+    def __post_init__(self) -> None:
+        low = checks.real("low", self.low)
+        self._set(low=low, high=checks.real("high", self.high, f"({low}, inf)"))
+
+    def sample(self, shape: int | Shape, rng: Seed = None) -> Array:
+        return np.random.default_rng(rng).uniform(self.low, self.high, checks.shape("shape", shape))
+
+    def scaled(self, factor: Array) -> Self:
+        return evolve(self, low=self.low * factor, high=self.high * factor)
+
+    def landmarks(self) -> list[tuple[Array, Array]]:
+        middle = ((self.low + self.high) / 2, (self.high - self.low) ** 2 / 100)
+        return [(self.low, 0.0), middle, (self.high, 0.0)]
+
+    def _gaussian(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        """The message's centre and variance, with enough precision to be truncated well."""
+        least = (0.02 if ew.is_single(field) else 1e-5) / (self.high - self.low) ** 2
+        added = ew.maximum(least - precision, 0.0)
+        var = 1 / (precision + added)
+        return (field + added * (self.low + self.high) / 2) * var, var
+
+    def posterior(self, field: Array, precision: Array) -> tuple[Array, Array]:
+        mode, offset, var, _ = truncated_gaussian(
+            *self._gaussian(field, precision), self.low, self.high
+        )
+        return mode + offset, var
+
+    def log_density(self, r: Array, noise: Array) -> Array:
+        mode, _, _, width = truncated_gaussian(r, noise, self.low, self.high)
+        return np.log(width / ((self.high - self.low) * np.sqrt(noise))) - (r - mode) ** 2 / (
+            2 * noise
+        )
+
+    def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
+        centre, var = self._gaussian(field, precision)
+        mode, _, _, width = truncated_gaussian(centre, var, self.low, self.high)
+        scale = (self.high - self.low) / ((2 * np.pi) ** 0.5 * width)
+        ends = [
+            ew.decay((end - mode) * (0.5 * (end + mode) - centre) / var) * scale
+            for end in (self.low, self.high)
+        ]
+        return *ends, precision
+
+    def learned(self, count: int, *averages: Array) -> dict[str, Array]:
+        # EM cannot move the ends. At the likeliest, posterior and prior are equally dense.
+        length = self.high - self.low
+        blur = ew.minimum(ew.maximum(averages[2] ** -0.5, length / count), length / 8)
+        down, up = (0.5 * blur * ew.log(ew.maximum(density, 0.02)) for density in averages[:2])
+        return {"low": self.low - down, "high": self.high + up}
+
+    def rivals(
+        self, mean: Array, power: Array, noise: Array, largest: Array
+    ) -> list[dict[str, Array]]:
+        reach = ew.sqrt(3 * ew.maximum(power - mean * mean, 1e-6 * power))
+        return [{"low": mean - reach, "high": mean + reach}]

@@ -1,0 +1,146 @@
+"""Choose a solver for the matrix, and hand the problems that it fails on to the next."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ampkit import doubts
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import interleave, take
+from ampkit.compute.types import Array
+from ampkit.observers import Observer
+from ampkit.operators import Operator
+from ampkit.preparation import Prepared
+from ampkit.solvers import ep, gamp, loop, vamp
+from ampkit.solvers.loop import Outcome
+from ampkit.solvers.state import Estimate, Exchange, Solver, State
+from ampkit.solvers.status import Status
+
+# (solver, problems) -> (first state, the spectral start's overlap)
+Start = Callable[[Solver, Array], tuple[State, Array | None]]
+
+_PHASELESS_BLOCKS = 4
+_MOST_EP_WORK = 2e10  # min(n, d)^2 max(n, d): about a third of a second an iteration
+_MOST_EP_ENTRIES = 2**25
+_FEWEST_FOR_GAMP = 100  # rows or columns
+_ITERATIONS_BEFORE_FALLING_BACK = 100
+_WORTH_RETRYING = [
+    Status.MAX_ITER,
+    Status.DIVERGED,
+    Status.MODEL_MISMATCH,
+    Status.UNSUITABLE_MATRIX,
+]
+
+
+def _candidates(prepared: Prepared) -> tuple[list[str], str]:
+    """Solvers to try in turn, and the reason for the first."""
+    A, (n, d) = prepared.operator, prepared.operator.shape
+    if prepared.prior.parts[1]:
+        return ["gamp"], "the prior is a network"
+    if A.has_orthogonal_columns:
+        return ["vamp"], "A has orthogonal columns"
+    work = min(n, d) * n * d * (4 if A.dtype.kind == "c" else 1)
+    affordable = work <= _MOST_EP_WORK and n * d <= _MOST_EP_ENTRIES
+    # A phaseless reading can be less certain than its belief, which VAMP's average makes up for.
+    exact = affordable and not prepared.channel.is_symmetric
+    robust = ["ep" if exact else "vamp"]
+    if exact and min(n, d) < _FEWEST_FOR_GAMP:
+        names, reason = robust, "the problem is too small for the averages that GAMP takes"
+    elif A.has_orthogonal_rows:
+        names, reason = ["vamp", "ep"][: 1 + exact], "A has orthogonal rows"
+    elif A.suits_gamp:
+        names, reason = ["gamp", robust[0]], "A's entries look independent"
+    else:
+        names, reason = robust, "A's entries do not look independent"
+        if not affordable and A.correlation < 2:
+            names = ["vamp", "gamp"]
+    return names, reason
+
+
+def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
+    A, layered = prepared.operator, bool(prepared.prior.parts[1])
+    if layered and name != "gamp":
+        raise ValueError(f"solver={name!r} needs an entrywise prior: a Network runs under 'gamp'")
+    exchanges: dict[str, Exchange] = {"gamp": gamp.exchange, "ep": ep.exchange}
+    exchanges["vamp"] = (
+        vamp.exchange_diagonal if A.has_orthogonal_columns else vamp.exchange_factorised
+    )
+    solves = exchanges[name] in (ep.exchange, vamp.exchange_factorised)
+    blocks: list[Operator] = [A]
+    if automatic and not solves:
+        # Phase retrieval oscillates unless it is damped or, better, split into blocks.
+        if prepared.channel.is_symmetric:
+            blocks = A.blocks(_PHASELESS_BLOCKS)
+        elif not layered:  # every block would cross the layers again
+            blocks = A.blocks(1)
+    return Solver(name, A, tuple(blocks), exchanges[name], prepared.learn, automatic, solves)
+
+
+def _observe_some(
+    observe: Observer, problems: Array, iteration: int, running: Array, estimate: Estimate
+) -> None:
+    observe(iteration, problems[running], estimate)
+
+
+def _improve(old: Outcome, problems: Array, new: Outcome) -> tuple[Outcome, bool]:
+    """The old outcome with those of the retried problems that did better, and whether any did."""
+    old_mse, new_mse = (np.ravel(ew.average(o.estimate.signal.var)) for o in (old, new))
+    usable = np.isin(new.status, [Status.MAX_ITER, Status.MODEL_MISMATCH])
+    fit_better = (
+        usable & (new.residual < 0.7 * old.residual[problems]) & (new_mse < old_mse[problems])
+    )
+    better = (new.status == Status.CONVERGED) | fit_better
+    if not better.any():
+        return old, False
+    replaced = problems[better]
+    rest = np.setdiff1d(np.arange(len(old.status)), replaced)
+    parts = [(replaced, take(new.estimate, better))] + [(rest, take(old.estimate, rest))] * bool(
+        len(rest)
+    )
+    history = np.full((max(len(old.history), len(new.history)), *old.history.shape[1:]), np.nan)
+    history[: len(old.history), :, rest] = old.history[..., rest]
+    history[: len(new.history), :, replaced] = new.history[..., better]
+    status, iterations, residual = old.status.copy(), old.iterations.copy(), old.residual.copy()
+    status[replaced], iterations[replaced], residual[replaced] = (
+        new.status[better],
+        new.iterations[better],
+        new.residual[better],
+    )
+    return Outcome(
+        interleave(parts), status, iterations, residual, history[: iterations.max() + 1]
+    ), True
+
+
+def solve(
+    prepared: Prepared, name: str, settings: loop.Settings, start: Start, observe: Observer | None
+) -> tuple[Outcome, str, str]:
+    """The outcome, the solvers that it came from, and why they ran."""
+    automatic = settings.damping is None
+
+    def attempt(name: str, problems: Array) -> Outcome:
+        solver = _solver(prepared, name, automatic)
+        state, overlap = start(solver, problems)
+        watch = partial(_observe_some, observe, problems) if observe else None
+        return doubts.weigh(
+            solver, prepared.some(problems), loop.run(solver, state, settings, watch), overlap
+        )
+
+    (first, *others), reason = (
+        _candidates(prepared) if name == "auto" else ([name], "it was asked for")
+    )
+    outcome, used = attempt(first, np.arange(len(prepared.unit))), [first]
+    # A user who sets the damping or a small budget wants that run, not another.
+    patient = (
+        automatic and settings.tol > 0 and settings.max_iter >= _ITERATIONS_BEFORE_FALLING_BACK
+    )
+    for following in others if patient else []:
+        failed = np.flatnonzero([status in _WORTH_RETRYING for status in outcome.status])
+        if len(failed):
+            outcome, improved = _improve(outcome, failed, attempt(following, failed))
+            reason += f"; {first.upper()} did not converge, " + (
+                f"so {following.upper()} ran" if improved else f"nor did {following.upper()}"
+            )
+            if improved:
+                used = [following] if len(failed) == len(outcome.status) else [*used, following]
+    return outcome, "+".join(used), reason

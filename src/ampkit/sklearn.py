@@ -1,0 +1,221 @@
+"""scikit-learn estimators. They need the `sklearn` extra."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.utils.multiclass import type_of_target
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        'ampkit.sklearn needs scikit-learn: in a clone, pip install ".[sklearn]"'
+    ) from error
+from scipy.special import ndtr, ndtri
+
+import ampkit as ak
+from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array
+from ampkit.regression import Design, Fit
+
+_INPUT = {"accept_sparse": "csr", "dtype": np.float64}
+
+
+@dataclass(frozen=True)
+class _ProbitWithIntercept(ak.channels.Probit):
+    intercept: float = 0.0
+
+    learnable = ("intercept",)
+
+    def scaled(self, factor: Array) -> Self:
+        return evolve(super().scaled(factor), intercept=self.intercept * factor)
+
+    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, ...]:
+        residual, curvature = super().score(y, p + self.intercept, total)
+        return residual, curvature, residual, curvature
+
+    def learned(self, *averages: Array) -> dict[str, Array]:
+        # Half a Newton step, and never more than the noise's width.
+        reach = ew.sqrt(self.var)
+        return {
+            "intercept": self.intercept
+            + np.clip(0.5 * averages[0] / (averages[1] + 1e-4 / self.var), -reach, reach)
+        }
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        prior: ak.priors.Entrywise | None = None,
+        *,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        max_iter: int = 500,
+        tol: float = 0.01,
+    ) -> None:
+        self.prior = prior
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.max_iter = max_iter
+        self.tol = tol
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, design: Design, y: Array, channel: ak.channels.Channel | None) -> None:
+        """Set the attributes from a blend of fits, which is one fit if the user chose the prior."""
+        self._design, self._fits = design, []
+        priors = [self.prior] if self.prior is not None else [None, ak.priors.Gaussian()]
+        for prior in priors if design.informative(y) else []:
+            # Of a blend's Gaussian only the variance is learned: that is ridge regression.
+            ridge = prior is not self.prior
+            learn = {
+                "prior.var",
+                *(f"channel.{n}" for n in (channel or ak.channels.Gaussian()).learnable),
+            }
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ak.ConvergenceWarning)
+                options: Any = {
+                    "max_iter": self.max_iter,
+                    "tol": self.tol,
+                    "learn": learn if ridge else True,
+                }
+                self._fits.append(
+                    Fit(design, y, ak.recover(design.operator, y, prior, channel, **options))
+                )
+        self._shares = Fit.blend(self._fits, y)
+        results = [fit.result for fit in self._fits]
+        mean, var = (
+            ew.mixture_moments(self._shares, [r.x for r in results], [r.var for r in results])
+            if results
+            else (0, 0)
+        )
+        self.coef_, self.coef_std_ = design.unscale(mean), design.unscale(np.sqrt(var))
+        self.result_ = results[int(np.argmax(self._shares))] if results else None
+        self.n_iter_ = max([result.iterations for result in results], default=1)
+        if self.result_ is not None and not self.result_.converged:
+            warnings.warn(
+                f"The fit ended with status {self.result_.status!r}.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+    def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Bounds (low, high) on each coefficient, as `ampkit.Result.interval` gives them."""
+        check_is_fitted(self)
+        bounds = [fit.result.interval(level) for fit in self._fits]
+        low, high = (
+            self._design.unscale(
+                sum(share * pair[k] for share, pair in zip(self._shares, bounds, strict=True))
+            )
+            for k in (0, 1)
+        )
+        return low.reshape(self.coef_.shape), high.reshape(self.coef_.shape)
+
+    def _linear(self, X: Any) -> tuple[Any, Array]:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **_INPUT)
+        return X, X @ self.coef_.ravel() + self.intercept_
+
+    def _uncertainty(self, X: Any) -> Array:
+        """The posterior variance of X @ coef_."""
+        parts = zip(self._shares, self._fits, strict=True)
+        return sum((share * fit.variance(X) for share, fit in parts), np.zeros(X.shape[0]))
+
+
+class AMPRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Bayesian linear regression with nothing to tune.
+
+    Parameters
+    ----------
+    prior
+        A prior on the (standardised) coefficients, whose parameters are learned. By default the
+        flexible prior and a Gaussian are both fitted, and blended by their leave-one-out error.
+    fit_intercept, standardize
+        Whether to centre the data, and to scale each feature to unit variance. Coefficients are
+        reported in the features' own units either way.
+    max_iter, tol
+        As in `ampkit.recover`.
+
+    Attributes
+    ----------
+    coef_, coef_std_, intercept_, noise_var_, n_iter_
+    result_
+        The `ampkit.Result` that has most weight in the blend, in standardised units; None if X or
+        y is constant.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, y_numeric=True, **_INPUT)
+        design = Design(X, self.fit_intercept, self.standardize, drop_mean=self.fit_intercept)
+        level = float(np.mean(y)) if self.fit_intercept else 0.0
+        target = design.project(np.asarray(y, float) - level)
+        self._fit(design, target, None)
+        self.intercept_ = level - float(design.means @ self.coef_)
+        noises = [fit.result.channel.var for fit in self._fits]
+        self.noise_var_ = float(
+            np.dot(self._shares, noises) if noises else np.mean((y - level) ** 2)
+        )
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Array:
+        """The predictions and, if asked, the standard deviations of new readings about them."""
+        X, mean = self._linear(X)
+        if not return_std:
+            return mean
+        noise = self.noise_var_ * (1 + self.fit_intercept / self._design.samples)
+        return mean, np.sqrt(noise + self._uncertainty(X))
+
+
+class AMPClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Bayesian probit regression for two classes.
+
+    The parameters and attributes are those of `AMPRegressor`, with `classes_` and no `noise_var_`.
+    Probabilities allow for the uncertainty of the coefficients.
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, **_INPUT)
+        if (kind := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
+            raise ValueError(
+                f"Only binary classification is supported. The type of the target is {kind}."
+            )
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) != 2:
+            raise ValueError("y must have two classes, found one class")
+        design = Design(X, self.fit_intercept, self.standardize, drop_mean=False)
+        start = float(ndtri(labels.mean())) if self.fit_intercept else 0.0
+        channel = (
+            _ProbitWithIntercept(intercept=start) if self.fit_intercept else ak.channels.Probit()
+        )
+        self._fit(design, 2.0 * labels - 1, channel)
+        levels = [getattr(fit.result.channel, "intercept", 0.0) for fit in self._fits]
+        self.intercept_ = np.array(
+            [(np.dot(self._shares, levels) if levels else start) - design.means @ self.coef_]
+        )
+        self.coef_, self.coef_std_ = self.coef_[None], self.coef_std_[None]
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """The probit of the second class's probability."""
+        X, mean = self._linear(X)
+        return mean / np.sqrt(1 + self._uncertainty(X))
+
+    def predict_proba(self, X: Any) -> Array:
+        return ndtr(np.multiply.outer(self.decision_function(X), [-1, 1]))
+
+    def predict(self, X: Any) -> Array:
+        positive = self._linear(X)[1] > 0
+        return self.classes_[positive.astype(int)]

@@ -1,0 +1,166 @@
+"""Expectation propagation's way across a matrix: exact, with a variance for every entry.
+
+It asks nothing of the matrix, and costs one Cholesky factorisation of the smaller side per
+iteration, always in double precision.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ampkit.channels import Channel
+from ampkit.compute import elementwise as ew
+from ampkit.compute.types import Array
+from ampkit.operators import Operator
+from ampkit.solvers.residuals import consult
+from ampkit.solvers.state import Belief, Link, Readings
+
+# Limits on how far a message's precision may be from that of the opposite message.
+_LEAST_SHARE, _MOST_SHARE = 1e-7, 1e7
+
+
+def _whitener(gram: Array) -> Array:
+    """The inverse of the Cholesky factor of I + gram."""
+    from scipy.linalg import get_lapack_funcs
+
+    # Rounding in the Gram matrix must not outweigh the identity.
+    gram[np.diag_indices_from(gram)] += 1 + 1e-15 * len(gram) ** 0.5 * gram.diagonal().real
+    routines: Any = get_lapack_funcs(("potrf", "trtri"), (gram,))
+    factorise, invert = routines
+    factor, failed = factorise(gram, lower=True, overwrite_a=True)
+    return np.full_like(gram, np.nan) if failed else invert(factor, lower=True, overwrite_c=True)[0]
+
+
+def _squared_norms(matrix: Array) -> Array:
+    return np.einsum("ij,ij->j", matrix.conj(), matrix).real
+
+
+def _leave_one_out(B: Array, residual: Array) -> tuple[Array, ...]:
+    """For residual = B u + w with standard normal u and w: the shares of each u[j] and each w[i]
+    that the data explain and leave, and the posterior means of u and w.
+    """
+    from scipy.linalg import get_blas_funcs
+
+    is_wide = B.shape[0] <= B.shape[1]
+    short = np.asfortranarray(B if is_wide else B.conj().T)
+    square, triangular = get_blas_funcs(("herk" if ew.is_complex(B) else "syrk", "trmm"), (short,))
+    whitener = _whitener(square(1.0, short, lower=True))
+    whitened = triangular(1.0, whitener, short, lower=True)
+    long_share, short_share = _squared_norms(whitened), _squared_norms(whitener)
+    if is_wide:
+        white = np.einsum("ij,j->i", whitener, residual)
+        u, w = (
+            np.einsum("ij,i->j", matrix, white.conj()).conj() for matrix in (whitened, whitener)
+        )
+        return long_share, 1 - long_share, short_share, 1 - short_share, u, w
+    u = np.einsum("ij,i->j", whitener.conj(), np.einsum("ij,j->i", whitened, residual))
+    return (
+        1 - short_share,
+        short_share,
+        1 - long_share,
+        long_share,
+        u,
+        residual - np.einsum("ij,j->i", B, u),
+    )
+
+
+def _cavities(
+    A: Array, r: Array, x_var: Array, target: Array, z_precision: Array
+) -> tuple[Array, ...]:
+    """Given x ~ N(r, x_var) and A x ~ N(target, 1/z_precision), what all the others say of each
+    entry: (field, precision) on x, and (mean, variance) on z.
+    """
+    right = np.sqrt(x_var)
+    B = A * right
+    # Less noise than this would be lost in the rounding of B B^H.
+    z_precision = 1 / (1 / z_precision + 1e-12 * _squared_norms(B.T))
+    left = np.sqrt(z_precision)
+    B *= left[:, None]
+    residual = left * (target - np.einsum("ij,j->i", A, r))
+    x_seen, x_left, z_own, z_rest, u, w = _leave_one_out(B, residual)
+    x_left, z_own = np.maximum(x_left, 1e-15), np.maximum(z_own, 1e-15)
+    precision = np.maximum(x_seen, 0) / (x_left * x_var)
+    z_var = np.maximum(z_rest, 0) / (z_own * z_precision)
+    return precision * r + u / (x_left * right), precision, target - w / (z_own * left), z_var
+
+
+def exchange(
+    A: Operator, belief: Belief, link: Link, channel: Channel, readings: Readings, slack: Array
+) -> tuple[Link, tuple[Array, ...]]:
+    """The link's memory is the belief (mean, variance) about z that the channel has yet to see."""
+    x, var, field, heard = (
+        np.broadcast_to(v, belief.x.shape).astype(np.result_type(v, float))
+        for v in (belief.x, belief.var, belief.field, belief.precision)
+    )
+    size = ew.average(ew.abs2(x) + var)
+    var = np.maximum(var, 1e-3 * slack / A.gain)
+    # An entry torn between two modes would send a negative precision. It says little instead, and
+    # the others take on the rest of its doubt, or the iteration would grow overconfident.
+    freedom = var * heard
+    room = np.maximum(1 - freedom, 0) * size / (1 + heard * size)
+    doubt = ew.average(np.maximum(freedom - 1, 0)) / (ew.average(room * heard) + 1e-300)
+    var = var + np.minimum(doubt, 1) * room
+    x_precision = np.maximum(
+        1 / var - heard, np.maximum(0.1 / (ew.abs2(x) + var + size), _LEAST_SHARE * heard)
+    )
+    x_precision = np.minimum(x_precision, _MOST_SHARE * heard + np.where(heard > 0, 0, np.inf))
+    r = x + (heard * x - field) / x_precision
+
+    p, z_var = link.memory, link.memory_precision
+    if not np.any(z_var):
+        p, z_var = A.forward(belief.x), A.spread(belief.var)
+    wide_var = z_var.astype(float) + slack
+    residual, curvature, *_ = consult(
+        p.astype(np.result_type(p, float)),
+        channel,
+        readings.y,
+        readings.observed,
+        wide_var,
+        wide_var,
+    )
+    curvature = np.maximum(curvature, _LEAST_SHARE / (wide_var + channel.var))
+    z_precision = 1 / np.maximum(1 / curvature - wide_var + slack, slack)
+    target = p + residual / curvature
+
+    folded = A.dtype.kind == "c" and not ew.is_complex(x)
+    matrix, results = A.dense_form(real_form=folded), []
+    for k in range(len(x)):
+        z_side = [target[k].ravel(), np.broadcast_to(z_precision, target.shape)[k].ravel()]
+        if folded:  # each complex equation is two real ones, of half the variance
+            z_side = [np.append(z_side[0].real, z_side[0].imag), 2 * np.tile(z_side[1], 2)]
+        results.append(_cavities(matrix, r[k].ravel(), 1 / x_precision[k].ravel(), *z_side))
+    field, precision, p, z_var = map(np.array, zip(*results, strict=True))
+    if folded:
+        (real, imag), z_var = np.split(p, 2, axis=1), sum(np.split(z_var, 2, axis=1))
+        p = real + 1j * imag
+    real_type = slack.dtype
+    field, precision = (
+        field.reshape(x.shape).astype(belief.x.dtype),
+        precision.reshape(x.shape).astype(real_type),
+    )
+    p, z_var = (
+        p.reshape(target.shape).astype(link.memory.dtype),
+        z_var.reshape(target.shape).astype(real_type),
+    )
+    unit = ew.average(z_var) + slack + channel.var
+    averages = consult(p, channel, readings.y, readings.observed, z_var + slack, unit)[2:]
+    return Link(field, precision, p, z_var), (unit, *averages)
+
+
+def damp(new: Link, old: Link, damping: Array) -> Link:
+    """Mix means and variances. Mixing precisions would let one overconfident step linger."""
+
+    def mix(a: Array, b: Array) -> Array:
+        return a * (1 - damping) + b * damping
+
+    new_var, old_var = (
+        1 / (link.precision + ew.tiny(link.precision) ** 0.5) for link in (new, old)
+    )
+    precision = 1 / mix(new_var, old_var)
+    field = mix(new.field * new_var, old.field * old_var) * precision
+    return Link(
+        field,
+        precision,
+        mix(new.memory, old.memory),
+        mix(new.memory_precision, old.memory_precision),
+    )
