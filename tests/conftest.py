@@ -27,3 +27,16 @@ def compile_everything(monkeypatch):
         return launches
 
     return switch
+
+
+@pytest.fixture
+def shared_data():
+    """The path of a public data file that is kept beside the repository, not in it."""
+
+    def find(name):
+        path = Path(__file__).parents[2] / "shared" / "data" / name
+        if not path.exists():
+            pytest.skip(f"the public data file {name} is not beside this checkout")
+        return path
+
+    return find

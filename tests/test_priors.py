@@ -94,7 +94,9 @@ def test_moments_and_density_match_quadrature(prior, law, real, tolerance):
         found = prior.moments((r * precision).astype(dtype_for(prior, real)), precision)
         assert found[0].dtype == dtype_for(prior, real)
         np.testing.assert_allclose(found[0], mean, rtol=tolerance, atol=tolerance / 10)
-        np.testing.assert_allclose(found[1], var, rtol=tolerance, atol=1e-12)
+        np.testing.assert_allclose(
+            found[1], var, rtol=1e-4 if isinstance(prior, priors.Custom) else tolerance, atol=1e-12
+        )
         density = np.log(evidence) + half * np.log(half * precision / np.pi)
         np.testing.assert_allclose(prior.log_density(r, 1 / precision), density, atol=1e-4)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ampkit.compute import elementwise as ew
-from ampkit.compute.random import normal
+from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
@@ -19,7 +19,7 @@ _FEW = 10  # degrees of freedom
 
 def _spectral_variation(A: Operator) -> float:
     """The squared coefficient of variation of the eigenvalues of A A^H, by one probe."""
-    probe = normal(np.random.default_rng(0), (1, *grid(A.output_shape)), A.dtype)
+    probe = normal(probe_generator(), (1, *grid(A.output_shape)), A.dtype)
     echo = A.forward(A.adjoint(probe / A.gain))
     sizes = [
         ew.average(ew.inner(a, b)).item() for a, b in [(echo, echo), (probe, probe), (probe, echo)]
@@ -28,9 +28,12 @@ def _spectral_variation(A: Operator) -> float:
 
 
 def _hidden_error(signal: Belief, noise: Array, fitted: Array) -> Array:
-    """The error from what a fitted prior would miss: a faint dense signal, or a few more entries."""
+    """The error from what a fitted prior would miss: a faint dense signal, or a few entries."""
     size, squares = signal.x[0].size, ew.abs2(signal.x) + signal.var
-    faint = 2 / np.sqrt(size * ew.average(noise**-2.0)) - ew.average(ew.abs2(signal.x))
+    typical = 1 / ew.average(1 / noise)
+    faint = 2 * typical / np.sqrt(size * ew.average((typical / noise) ** 2)) - ew.average(
+        ew.abs2(signal.x)
+    )
     if np.shape(noise)[1:] not in ((), (1, 1)):
         # The more entries were found, the less likely one is far larger than them all.
         common = np.quantile(noise, 0.75, axis=(1, 2), keepdims=True)
@@ -74,7 +77,8 @@ def _swap_doubt(matrix: Array, signal: Belief) -> Array:
 
     EP settles on one of the two modes, and does not see the other.
     """
-    norms = np.linalg.norm(matrix, axis=0) + 1e-300
+    norms = np.linalg.norm(matrix, axis=0)
+    norms = np.maximum(norms, 1e-12 * norms.max())
     columns, doubt = matrix / norms, np.zeros(signal.x.shape).reshape(len(signal.x), -1)
     xs, precisions = (
         np.broadcast_to(v, signal.x.shape).reshape(doubt.shape)
@@ -104,13 +108,18 @@ def weigh(
     fitted = A.shape[1] * ew.average(signal.var * signal.precision)
     fitted = fitted * (ew.half_dimension(signal.x) / ew.half_dimension(problem.readings.y))
     noise = 1 / (signal.precision + 1e-6 / power)
-    shortfall = _unidentified(solver, problem, estimate, noise, fitted) - ew.average(signal.var)
+    least = _unidentified(solver, problem, estimate, noise, fitted)
+    remaining = ew.average(outcome.remaining.astype(power.dtype)[:, None, None])
+    shortfall = np.maximum(least, remaining) - ew.average(signal.var)
     var = signal.var
     if np.count_nonzero(shortfall > 0):  # it falls on the entries that are least well seen
         shares = np.minimum(noise, 10 * ew.average(noise**0.1) ** 10)
         var = var + np.maximum(shortfall, 0) * (shares / ew.average(shares))
 
-    if solver.name == "ep" and A.has_twin_columns and estimate.prior.parts[0].is_multimodal:
+    torn = (
+        solver.solves_least_squares and estimate.prior.parts[0].is_multimodal and A.has_twin_columns
+    )
+    if torn and solver.name == "ep":
         var = np.maximum(var, _swap_doubt(A.dense_form(real_form=False), signal))
 
     if estimate.channel.is_symmetric:
@@ -122,8 +131,7 @@ def weigh(
             status[(distinct < 1.1 * fitted.ravel() + 1) & ~lost] = Status.AMBIGUOUS
     crossed = [layer.W for layer in estimate.prior.parts[1]] + [A] * (solver.name == "gamp")
     # One variance for all of x, or of a phaseless z, is blind to local defects.
-    blind = solver.name == "vamp" and solver.solves_least_squares and A.has_twin_columns
-    blind = blind or (estimate.channel.is_symmetric and A.is_spiky)
+    blind = (torn and solver.name == "vamp") or (estimate.channel.is_symmetric and A.is_spiky)
     if blind or any(W.correlation > MOST_CORRELATION for W in crossed):
         status[:] = Status.UNSUITABLE_MATRIX
     unfounded = np.isin(status, [Status.DIVERGED, Status.UNSUITABLE_MATRIX, Status.AMBIGUOUS])

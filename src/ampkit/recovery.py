@@ -10,6 +10,7 @@ import numpy as np
 
 from ampkit import checks
 from ampkit.channels import Channel
+from ampkit.compute.random import FIXED_SEED
 from ampkit.compute.tree import take
 from ampkit.compute.types import Array, Seed
 from ampkit.observers import observer
@@ -149,7 +150,7 @@ def _damping(damping: Any) -> float | None:
 
 
 def _seed(rng: Seed) -> int:
-    return 0 if rng is None else int(np.random.default_rng(rng).integers(2**63))
+    return FIXED_SEED if rng is None else int(np.random.default_rng(rng).integers(2**63))
 
 
 def _checked_init(

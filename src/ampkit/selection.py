@@ -45,7 +45,7 @@ def _candidates(prepared: Prepared) -> tuple[list[str], str]:
     # A phaseless reading can be less certain than its belief, which VAMP's average makes up for.
     exact = affordable and not prepared.channel.is_symmetric
     robust = ["ep" if exact else "vamp"]
-    if exact and min(n, d) < _FEWEST_FOR_GAMP:
+    if affordable and min(n, d) < _FEWEST_FOR_GAMP:
         names, reason = robust, "the problem is too small for the averages that GAMP takes"
     elif A.has_orthogonal_rows:
         names, reason = ["vamp", "ep"][: 1 + exact], "A has orthogonal rows"
@@ -101,14 +101,14 @@ def _improve(old: Outcome, problems: Array, new: Outcome) -> tuple[Outcome, bool
     history = np.full((max(len(old.history), len(new.history)), *old.history.shape[1:]), np.nan)
     history[: len(old.history), :, rest] = old.history[..., rest]
     history[: len(new.history), :, replaced] = new.history[..., better]
-    status, iterations, residual = old.status.copy(), old.iterations.copy(), old.residual.copy()
-    status[replaced], iterations[replaced], residual[replaced] = (
-        new.status[better],
-        new.iterations[better],
-        new.residual[better],
-    )
+    merged = {
+        name: getattr(old, name).copy()
+        for name in ("status", "iterations", "residual", "remaining")
+    }
+    for name, values in merged.items():
+        values[replaced] = getattr(new, name)[better]
     return Outcome(
-        interleave(parts), status, iterations, residual, history[: iterations.max() + 1]
+        interleave(parts), history=history[: merged["iterations"].max() + 1], **merged
     ), True
 
 

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from ampkit.compute import jit, threads
 from ampkit.compute.elementwise import is_complex
 from ampkit.compute.fusion import Formula, Loop
+from ampkit.compute.random import probe_generator
 from ampkit.compute.types import Array
 
 # Smaller matrices stay in cache between two BLAS products, and would not repay Numba's start.
@@ -121,7 +122,7 @@ def survey(matrix: Array) -> tuple[Array, Array, float]:
     width = matrix.shape[1] * parts_per_entry
     probes = np.copysign(
         1,
-        np.random.default_rng(0).random((1 if compiled else probe_count(matrix.size), width)) - 0.5,
+        probe_generator().random((1 if compiled else probe_count(matrix.size), width)) - 0.5,
     ).astype(dtype)
     rows = np.empty(len(matrix), dtype)
     if compiled:

@@ -6,6 +6,13 @@ import numpy as np
 
 from ampkit.compute.types import Array, Shape
 
+# Fixed so that calls repeat, and odd so that no user's matrix is made of the same numbers.
+FIXED_SEED = 0x616D706B6974
+
+
+def probe_generator() -> np.random.Generator:
+    return np.random.default_rng(FIXED_SEED)
+
 
 def normal(rng: np.random.Generator, shape: int | Shape, dtype: Any) -> Array:
     """Standard normal values of a real or (circular) complex type."""

@@ -13,7 +13,7 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute import memory
 from ampkit.compute.fusion import Formula, fuse
 from ampkit.compute.matrix import probe_count
-from ampkit.compute.random import normal
+from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array, Shape
 from ampkit.operators.factorisation import (
     ConjugateGradients,
@@ -127,7 +127,7 @@ class Operator(ABC):
 
     def _probe_columns(self, count: int) -> Array:
         """Unbiased estimates of the columns' squared norms."""
-        rng, shape = np.random.default_rng(0), (1, *grid(self.output_shape))
+        rng, shape = probe_generator(), (1, *grid(self.output_shape))
         probes = (np.sign(normal(rng, shape, self.dtype)) for _ in range(count))
         return sum(np.abs(self.adjoint(probe)).astype(float) ** 2 for probe in probes) / count
 
@@ -176,7 +176,7 @@ class Operator(ABC):
             map(grid, (self.input_shape, self.output_shape)),
         )
         signs = (
-            np.random.default_rng(0).integers(
+            probe_generator().integers(
                 2, size=(probe_count(self.shape[0] * self.shape[1]), *inputs), dtype=np.int8
             )
             * 2

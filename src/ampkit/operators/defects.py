@@ -32,6 +32,6 @@ def has_twins(sample: Array, matrix: Array) -> bool:
     for turn, place in np.argwhere(distances <= len(signs) // 10)[:20]:
         pair = np.flatnonzero(np.isin(turned[turn], ordered[turn, place : place + 2]))[:2]
         a, b = matrix[:, pair].T.astype(complex)
-        if abs(np.vdot(a, b)) > 0.9 * np.linalg.norm(a) * np.linalg.norm(b):
+        if abs(np.vdot(a, b)) > 0.97 * np.linalg.norm(a) * np.linalg.norm(b):
             return True
     return False

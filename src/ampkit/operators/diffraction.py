@@ -8,6 +8,7 @@ import numpy as np
 from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute import fusion, threads
+from ampkit.compute.random import probe_generator
 from ampkit.compute.types import Array, Seed
 from ampkit.operators.base import Operator
 
@@ -81,7 +82,7 @@ class CodedDiffraction(Operator):
         return [CodedDiffraction(self.masks[start:end]) for start, end in parts]
 
     def distinct_magnitudes(self, complex_signal: bool) -> int:
-        pixels = np.random.default_rng(0).integers(self.shape[1], size=4096)
+        pixels = probe_generator().integers(self.shape[1], size=4096)
         masks = self.masks.reshape(len(self.masks), -1)[:, pixels].astype(complex)
         masks = np.vstack([np.ones(len(pixels)), masks[masks.any(axis=1)]])
         masks /= np.linalg.norm(masks, axis=1, keepdims=True)

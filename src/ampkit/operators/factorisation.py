@@ -10,7 +10,7 @@ import numpy as np
 from ampkit.compute import elementwise as ew
 from ampkit.compute.lanczos import spectral_measure
 from ampkit.compute.matrix import multiply
-from ampkit.compute.random import normal
+from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class ConjugateGradients(Factorisation):
         super().__init__(operator, np.empty(0), np.empty(0))
         self._grid, size = grid, min(operator.shape)
         probes = normal(
-            np.random.default_rng(0), (min(32, 1 + _PROBE_ENTRIES // size), *grid), operator.dtype
+            probe_generator(), (min(32, 1 + _PROBE_ENTRIES // size), *grid), operator.dtype
         )
         nodes, weights = spectral_measure(self._gram, np.sign(probes), min(_MAX_STEPS, 2 * size))
         self.eigenvalues, self.counts = np.maximum(nodes, 0) * operator.gain, weights * size

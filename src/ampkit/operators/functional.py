@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ampkit import checks
-from ampkit.compute.random import normal
+from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array, Shape
 from ampkit.operators.base import Norms, Operator, grid
 
@@ -70,7 +70,7 @@ class FromFunctions(Operator):
 
 def check_adjoint(A: Operator) -> None:
     """Raise ValueError unless <A x, z> = <x, A^H z> for random x and z."""
-    rng = np.random.default_rng(0)
+    rng = probe_generator()
     x = normal(rng, (1, *grid(A.input_shape)), A.dtype)
     image = checks.finite("A @ x", A.forward(x))
     size = math.sqrt(np.mean(np.abs(image, dtype=float) ** 2))

@@ -83,10 +83,11 @@ def _learn_prior(solver: Solver, state: State) -> tuple[Entrywise, tuple[Array, 
         fitted = _em_step(solver, prior, belief.field, belief.precision)
         if solver.learns_scale(prior):
             # Below what the message could detect, the fit would only creep towards zero.
-            faintest = (
-                0.5 / (belief.x[0].size * ew.average((belief.precision / precision) ** 2)) ** 0.5
+            entries = belief.x[0].size * ew.average((belief.precision / precision) ** 2)
+            faintest = ew.minimum(
+                0.5 / (precision * entries**0.5), state.power / solver.operator.gain
             )
-            if np.count_nonzero((shortfall := faintest / (precision * fitted.power)) > 1):
+            if np.count_nonzero((shortfall := faintest / fitted.power) > 1):
                 fitted = fitted.scaled(ew.sqrt(ew.maximum(shortfall, 1.0)))
         prior = choose(ready, fitted, prior)
     # A sharper message shows finer structure. Look again when it is much sharper, or levels off.

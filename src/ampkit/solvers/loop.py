@@ -29,6 +29,7 @@ class Outcome:
     status: Array
     iterations: Array
     residual: Array  # the least variance of z about its prediction that was measured
+    remaining: Array  # the squared error that the last steps imply, if the run finished
     history: Array  # (iteration, [predicted mse, step, misfit, damping], problem)
 
 
@@ -48,7 +49,7 @@ def run(
     running, damping = np.arange(batch), np.full(batch, settings.damping or 0.0)
     status = np.full(batch, Status.MAX_ITER, object)
     iterations, best = np.zeros(batch, int), np.zeros(batch, int)
-    residual = np.full(batch, np.inf)
+    residual, remaining = np.full(batch, np.inf), np.zeros(batch)
     kept, history = {0: (running, state.estimate)}, [(running, progress, damping)]
     rounding = (32 * ew.epsilon(state.floor)) ** 2
     # Stated noise sets the final error. Otherwise it falls for ever, and tol says where to stop.
@@ -88,6 +89,7 @@ def run(
         if np.count_nonzero(ended):
             with np.errstate(all="ignore"):
                 wrong = progress.contradicts_model(state.estimate.signal, solved)
+                remaining[running] = np.where(finished, np.nan_to_num(progress.remaining), 0)
             best[running[finished]] = iteration
             status[running[finished]] = Status.CONVERGED
             status[running[finished & wrong]] = Status.MODEL_MISMATCH
@@ -103,7 +105,7 @@ def run(
             row, (progress.mse, progress.step, progress.misfit, damping), strict=True
         ):
             line[running] = values
-    return Outcome(_assemble(kept, best), status, iterations, residual, table)
+    return Outcome(_assemble(kept, best), status, iterations, residual, remaining, table)
 
 
 def _assemble(kept: dict[int, tuple[Array, Estimate]], best: Array) -> Estimate:

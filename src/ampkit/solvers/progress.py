@@ -130,18 +130,30 @@ class Progress:
         stuck = steady & (self.step <= rounding * self.power)
         if not np.count_nonzero(small):
             return stuck
-        rate = _smaller(self.slower_rate, np.float64(0.999))
         # Slow steps may be a bottleneck that the iterates are about to pass: they count in full.
-        aligned = rate * _pick(rate < 0.8, _larger(_smaller(self.turn, 1), 0), 1)
-        ahead = self.step * rate * rate / (1 - rate * rate) * (1 + aligned) / (1 - aligned)
+        ahead = self.distance_ahead(self.slower_rate, _pick(self.slower_rate < 0.8, self.turn, 1))
         return (small & (ahead < 2 * tol * self.mse)) | stuck
+
+    def distance_ahead(self, rate: Array, turn: Array) -> Array:
+        """The mean squared distance still to go, if the steps go on shrinking and turning so."""
+        rate = _smaller(rate, np.float64(0.999))
+        aligned = rate * _larger(_smaller(turn, 1), 0)
+        return self.step * rate * rate / (1 - rate * rate) * (1 + aligned) / (1 - aligned)
+
+    @property
+    def remaining(self) -> Array:
+        """The error that the steps themselves imply, whatever the model claims."""
+        return self.distance_ahead(
+            _pick(self.rate < 0.9, self.rate, 0.9), _pick(self.turn > 0, self.turn, 0)
+        )
 
     def solved(self, relative_mse: Array, least_mse: Array, gain: float) -> Array:
         """Whether the error is below a target, with a last step that bears this out."""
         target = relative_mse * self.power + least_mse
         # Entries that A does not see keep the mse up, however well the rest are known.
         rest_exact = (self.assumed < 0.1 * gain * target) & (self.drift < 1e-3)
-        return ((self.mse < target) | rest_exact) & (self.step < 100 * target)
+        claimed = ((self.mse < target) | rest_exact) & (self.step < 100 * target)
+        return claimed & (self.remaining < 2 * target) if np.count_nonzero(claimed) else claimed
 
     def damping_after(self, damping: Array) -> Array:
         """More damping where the steps turn back on themselves without shrinking, or wander."""

@@ -90,6 +90,7 @@ def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
         tuple(layer_floors),
         readings,
         floor,
+        problem.power,
         problem.count / solver.operator.shape[0],
         (0 * floor, 0 * floor),
         0 * floor,

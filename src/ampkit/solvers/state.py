@@ -88,6 +88,7 @@ class State:
     layer_floors: tuple[Array, ...]  # as `floor`, for each layer
     readings: tuple[Readings, ...]
     floor: Array  # the least variance that is granted to z
+    power: Array  # of z, as y suggests it
     observed: Array  # the share of the rows
     contested: tuple[Array, Array]  # the precision when the prior last had rivals, and last step
     excess: Array  # variance of z beyond what the model accounts for, as measured
