@@ -72,7 +72,7 @@ def genotypes(path, trait):
     return lambda seed: split(data["X"], data["Y"][:, trait], seed, 430)
 
 
-def rival_scores(X, y, X_test, y_test):
+def rival_scores(X, y, X_test, y_test, **lasso):
     """Held-out R^2 of the cross-validated Lasso and ridge, on standardised features."""
-    rivals = [LassoCV(max_iter=3000), RidgeCV(np.geomspace(1e-3, 1e6, 40))]
+    rivals = [LassoCV(**lasso), RidgeCV(np.geomspace(1e-3, 1e6, 40))]
     return [make_pipeline(StandardScaler(), m).fit(X, y).score(X_test, y_test) for m in rivals]

@@ -214,7 +214,7 @@ def test_every_kind_of_matrix(wrap):
 
 
 def test_a_table_of_mixed_columns_and_one_with_text():
-    A, x, y, _ = sparse_problem(MATRICES["zeros and ones"], 0, 120, 200)
+    A, _, y, _ = sparse_problem(MATRICES["zeros and ones"], 0, 40, 60)
     table = pd.DataFrame(A).astype({0: bool, 1: float, 2: "Int64"})
     np.testing.assert_allclose(ak.recover(table, y).x, ak.recover(A, y).x)
     with pytest.raises(TypeError, match="holds 'control'"):

@@ -54,7 +54,8 @@ def test_priors(prior, start, delta, names, factor):
     channel = channels.Gaussian(0.05) if delta < 0.4 else NOISY
     fit = fit_and_compare(prior, channel, delta, start(factor), channel)
     for name in names:
-        assert getattr(fit.prior, name) == pytest.approx(getattr(prior, name), rel=0.25)
+        found, true = (np.sort(np.ravel(getattr(model, name))) for model in (fit.prior, prior))
+        assert found == pytest.approx(true, rel=0.25)
 
 
 @wrong

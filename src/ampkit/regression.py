@@ -1,17 +1,24 @@
 """A table of features as an operator, and what a fit to it says of new rows."""
 
+import itertools
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse, special
 
 from ampkit import operators
+from ampkit.channels import Channel
 from ampkit.compute.types import Array
+from ampkit.priors import BernoulliGaussian, Entrywise, Gaussian
+from ampkit.recovery import recover
 from ampkit.results import Result
+from ampkit.solvers.status import ConvergenceWarning, Status
 
 _MOST_ENTRIES_TO_DENSIFY = 2**24
 _MOST_WORK_FOR_COVARIANCE = 4e9
-_BLENDS = np.linspace(0, 1, 21)
+_FOLDS = 5
+_ROUGH = {"max_iter": 30, "tol": 0.03}  # enough to compare the folds' fits
 
 
 def _is_sparse(X: Any) -> bool:
@@ -83,21 +90,14 @@ class Fit:
     def __init__(self, design: Design, y: Array, result: Result) -> None:
         self.design, self.result, A = design, result, design.matrix
         self._whitened: Array = None
-        z = design.operator @ result.x
-        # The channel's curvature at the fit is each sample's weight.
-        least = 1e-12 * np.mean(z * z + y * y) * (result.channel.var == 0)
-        self._residual, weights = result.channel.score(y, z, result.channel.var + least)[:2]
-        self._weights = np.broadcast_to(weights, z.shape)
         if A is None or A.size * min(A.shape) > _MOST_WORK_FOR_COVARIANCE:
-            self._z, self._spread = z, np.full(len(z), result.predicted_mse * design.operator.gain)
             return
-        heard = 1 / result.debiased_var
-        own = np.maximum(
-            1 / np.maximum(result.var, 1e-300) - heard,
-            0.1 / (result.x**2 + result.var + np.mean(result.x**2)),
-        )
-        self._root = own**-0.5
-        B = np.sqrt(self._weights)[:, None] * A * self._root
+        # The channel's curvature at the fit is each sample's weight.
+        z = A @ result.x
+        weights = result.channel.score(y, z, max(result.channel.var, 1e-12 * np.mean(y * y)))[1]
+        least = 0.1 / (result.x**2 + result.var + np.mean(result.x**2))
+        self._root = np.maximum(1 / (result.var + 1e-300) - 1 / result.debiased_var, least) ** -0.5
+        B = np.sqrt(np.reshape(weights, (-1, 1))) * A * self._root
         self._is_wide = len(B) < B.shape[1]
         gram = B @ B.T if self._is_wide else B.T @ B
         gram[np.diag_indices_from(gram)] += 1 + 1e-13 * gram.diagonal()
@@ -105,7 +105,6 @@ class Fit:
         self._whitened = linalg.solve_triangular(
             factor, B if self._is_wide else np.eye(len(gram)), lower=True
         )
-        self._z, self._spread = z, self._variance(A)
 
     def _variance(self, rows: Array) -> Array:
         if self._whitened is None:
@@ -124,30 +123,51 @@ class Fit:
             ]
         )
 
-    def left_out(self) -> tuple[Array, Array]:
-        """The mean and variance of each sample's z, had that sample not been seen."""
-        spread = self._spread / np.maximum(1 - self._weights * self._spread, 1e-9)
-        return self._z - spread * self._residual, spread
 
-    @staticmethod
-    def blend(fits: list["Fit"], y: Array) -> list[float]:
-        """The shares of up to two fits that predict left-out samples best."""
-        if len(fits) < 2:
-            return [1.0] * len(fits)
-        means = []
-        for fit in fits:
-            z, spread = fit.left_out()
-            means.append(fit.expected_reading(z, spread))
-        errors = np.square(y - means[1] - _BLENDS[:, None] * (means[0] - means[1])).mean(axis=1)
-        share = float(_BLENDS[np.nan_to_num(errors, nan=np.inf).argmin()])
-        return [share, 1 - share]
+def _expected_readings(result: Result, design: Design) -> Array:
+    z = design.operator @ result.x
+    if result.channel.degree:
+        return z
+    spread = result.channel.var + design.operator.gain * result.predicted_mse
+    return 2 * special.ndtr((z + getattr(result.channel, "intercept", 0.0)) / np.sqrt(spread)) - 1
 
-    def expected_reading(self, z: Array, spread: Array) -> Array:
-        channel = self.result.channel
-        if channel.degree:
-            return z
-        return (
-            2
-            * special.ndtr((z + getattr(channel, "intercept", 0.0)) / np.sqrt(spread + channel.var))
-            - 1
-        )
+
+def fit_blend(
+    design: Design, y: Array, prior: Entrywise | None, channel: Channel, **options: Any
+) -> tuple[list[Fit], list[float]]:
+    """Fits and their shares. There is one fit if a prior is given, or the data settle the matter.
+
+    Few or correlated samples say little of which prior is right. Then the flexible prior, a
+    Gaussian and a sparse one are blended by cross-validation.
+    """
+
+    def run(prior: Entrywise | None, learn: Any, mask: Array = None) -> Result:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            limits = options if mask is None else options | _ROUGH
+            return recover(design.operator, y, prior, channel, learn=learn, mask=mask, **limits)
+
+    first, (n, d) = run(prior, True), design.operator.shape
+    settled = first.converged and (n > 10 * d or (first.solver == "gamp" and 5 * n > d))
+    if prior is not None or settled or n < 2 * _FOLDS:
+        return [Fit(design, y, first)], [1.0]
+    scale_only = {"prior.var", *(f"channel.{name}" for name in channel.learnable)}
+    models = [
+        (None, True),
+        (Gaussian(), scale_only),
+        (BernoulliGaussian(min(0.3, n / (8 * d))), scale_only),
+    ]
+    results = [first, *(run(*model) for model in models[1:])]
+    predictions, folds = np.empty((len(models), n)), np.arange(n) % _FOLDS
+    for (k, model), fold in itertools.product(enumerate(models), range(_FOLDS)):
+        held_out = folds == fold
+        predictions[k, held_out] = _expected_readings(run(*model, ~held_out), design)[held_out]
+    blends = np.array([(a, b, 10 - a - b) for a in range(11) for b in range(11 - a)]) / 10
+    failed = np.array([result.status == Status.DIVERGED for result in results])
+    errors = np.square(blends @ predictions - y).mean(axis=1) + 1e-300
+    errors = np.where(blends @ failed > failed.all(), np.inf, errors)
+    # Near-equal blends are averaged by their likelihood, since their order is partly chance.
+    odds = (errors.min() / errors) ** (n / 2)
+    shares = np.where((shares := odds @ blends / odds.sum()) > 0.01, shares, 0)
+    used = np.flatnonzero(shares)
+    return [Fit(design, y, results[k]) for k in used], (shares[used] / shares.sum()).tolist()

@@ -21,7 +21,7 @@ import ampkit as ak
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
-from ampkit.regression import Design, Fit
+from ampkit.regression import Design, fit_blend
 
 _INPUT = {"accept_sparse": "csr", "dtype": np.float64}
 
@@ -69,28 +69,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, design: Design, y: Array, channel: ak.channels.Channel | None) -> None:
-        """Set the attributes from a blend of fits, which is one fit if the user chose the prior."""
-        self._design, self._fits = design, []
-        priors = [self.prior] if self.prior is not None else [None, ak.priors.Gaussian()]
-        for prior in priors if design.informative(y) else []:
-            # Of a blend's Gaussian only the variance is learned: that is ridge regression.
-            ridge = prior is not self.prior
-            learn = {
-                "prior.var",
-                *(f"channel.{n}" for n in (channel or ak.channels.Gaussian()).learnable),
-            }
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ak.ConvergenceWarning)
-                options: Any = {
-                    "max_iter": self.max_iter,
-                    "tol": self.tol,
-                    "learn": learn if ridge else True,
-                }
-                self._fits.append(
-                    Fit(design, y, ak.recover(design.operator, y, prior, channel, **options))
-                )
-        self._shares = Fit.blend(self._fits, y)
+    def _fit(self, design: Design, y: Array, channel: ak.channels.Channel) -> None:
+        self._design, options = design, {"max_iter": self.max_iter, "tol": self.tol}
+        self._fits, self._shares = (
+            fit_blend(design, y, self.prior, channel, **options)
+            if design.informative(y)
+            else ([], [])
+        )
         results = [fit.result for fit in self._fits]
         mean, var = (
             ew.mixture_moments(self._shares, [r.x for r in results], [r.var for r in results])
@@ -100,7 +85,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.coef_, self.coef_std_ = design.unscale(mean), design.unscale(np.sqrt(var))
         self.result_ = results[int(np.argmax(self._shares))] if results else None
         self.n_iter_ = max([result.iterations for result in results], default=1)
-        if self.result_ is not None and not self.result_.converged:
+        if self.result_ is not None and not any(result.converged for result in results):
             warnings.warn(
                 f"The fit ended with status {self.result_.status!r}.",
                 ConvergenceWarning,
@@ -136,8 +121,9 @@ class AMPRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     Parameters
     ----------
     prior
-        A prior on the (standardised) coefficients, whose parameters are learned. By default the
-        flexible prior and a Gaussian are both fitted, and blended by their leave-one-out error.
+        A prior on the (standardised) coefficients, whose parameters are learned. By default it is
+        the flexible prior. With few or correlated samples, that is blended with a Gaussian and a
+        sparse prior by five-fold cross-validation.
     fit_intercept, standardize
         Whether to centre the data, and to scale each feature to unit variance. Coefficients are
         reported in the features' own units either way.
@@ -157,7 +143,7 @@ class AMPRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         design = Design(X, self.fit_intercept, self.standardize, drop_mean=self.fit_intercept)
         level = float(np.mean(y)) if self.fit_intercept else 0.0
         target = design.project(np.asarray(y, float) - level)
-        self._fit(design, target, None)
+        self._fit(design, target, ak.channels.Gaussian())
         self.intercept_ = level - float(design.means @ self.coef_)
         noises = [fit.result.channel.var for fit in self._fits]
         self.noise_var_ = float(

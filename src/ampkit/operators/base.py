@@ -171,26 +171,21 @@ class Operator(ABC):
         return self._probe_correlation()
 
     def _probe_correlation(self) -> float:
-        real, (inputs, outputs) = (
-            np.finfo(self.dtype).dtype,
-            map(grid, (self.input_shape, self.output_shape)),
-        )
-        signs = (
-            probe_generator().integers(
-                2, size=(probe_count(self.shape[0] * self.shape[1]), *inputs), dtype=np.int8
-            )
-            * 2
-            - 1
-        )
-        echo = self.adjoint(
-            self.forward(signs * real.type(1 / self.gain)).astype(self.dtype, copy=False)
-        )
-        one = np.ones((1, 1, 1), real)
-        rows = np.broadcast_to(self.spread(one), (1, *outputs))
-        columns = np.broadcast_to(self.gather(one), (1, *inputs))
-        return excess_correlation(
-            float(ew.abs2(echo).sum()) / len(signs) / self.shape[0] ** 2, rows, columns
-        )
+        """Probe with rows and columns made even, or a few large ones would hide the rest."""
+        real, inputs = np.finfo(self.dtype).dtype, grid(self.input_shape)
+
+        def inverse(norms: Array) -> Array:
+            return (norms > 0) / (norms + 1e-12 * np.mean(norms))
+
+        right = inverse(self.gather(real.type(1)))
+        left = inverse(self.spread(right))
+        count = probe_count(self.shape[0] * self.shape[1])
+        signs = probe_generator().integers(2, size=(count, *inputs), dtype=np.int8) * 2 - 1
+        echo = self.adjoint(self.forward((signs * np.sqrt(right)).astype(self.dtype)) * left)
+        rows = np.broadcast_to(left * self.spread(right), (1, *grid(self.output_shape)))
+        columns = np.broadcast_to(right * self.gather(left), (1, *inputs))
+        fourth = float(ew.abs2(echo * np.sqrt(right)).sum()) / count / float(rows.sum()) ** 2
+        return excess_correlation(fourth, rows, columns)
 
     def distinct_magnitudes(self, complex_signal: bool) -> int:
         """How many entries of |A x| copy no other; 0 if they hide more than the global phase."""

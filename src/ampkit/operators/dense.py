@@ -69,6 +69,8 @@ class Dense(Operator):
 
     @cached_property
     def correlation(self) -> float:
+        if self._norms.rows is not None or self._norms.columns is not None:
+            return self._probe_correlation()
         rows, columns, fourth = self._survey
         return excess_correlation(fourth, rows, columns)
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING, Self
 
@@ -16,6 +17,17 @@ from ampkit.model import Model
 
 if TYPE_CHECKING:
     from ampkit.layers import Layer
+
+
+@dataclass(frozen=True)
+class Glance:
+    """What a message says of the signal, whatever its prior."""
+
+    mean: Array
+    power: Array  # mean square
+    noise: Array  # the message's typical variance
+    largest: Array  # the largest squared entry
+    count: int
 
 
 class Prior(Model, ABC):
@@ -93,14 +105,8 @@ class Entrywise(Prior):
         """Better values for the parameters in `learnable`, from averages over `count` entries."""
         return {}
 
-    def rivals(
-        self, mean: Array, power: Array, noise: Array, largest: Array
-    ) -> list[dict[str, Array]]:
-        """Fresh values for learning to start from.
-
-        The signal has this mean and mean square. The message on it has this noise variance, and
-        this largest squared entry.
-        """
+    def rivals(self, glance: Glance) -> list[dict[str, Array]]:
+        """Fresh values for learning to start from."""
         return []
 
     @property
@@ -194,10 +200,10 @@ class Mixture(Entrywise):
             return reduce(np.logaddexp, terms)
 
 
-def sparse_start(power: Array, noise: Array) -> tuple[Array, Array]:
+def sparse_start(glance: Glance) -> tuple[Array, Array]:
     """A share of non-zeros and their mean square, such that they stand out from this noise."""
-    slab = ew.maximum(power / 0.3, 5 * noise)
-    return power / slab, slab
+    slab = ew.maximum(glance.power / 0.3, 5 * glance.noise)
+    return glance.power / slab, slab
 
 
 def gaussian_parameters(mean: Array, var: Array, is_complex: Array) -> dict[str, Array]:

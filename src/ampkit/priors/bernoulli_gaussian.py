@@ -7,7 +7,7 @@ from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Number
-from ampkit.priors.base import Mixture, gaussian_parameters, sparse_start
+from ampkit.priors.base import Glance, Mixture, gaussian_parameters, sparse_start
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,6 @@ class BernoulliGaussian(Mixture):
             "var": (spread + imagined) / weight,
         }
 
-    def rivals(
-        self, mean: Array, power: Array, noise: Array, largest: Array
-    ) -> list[dict[str, Array]]:
-        rho, var = sparse_start(power, noise)
-        return [{"rho": rho, "mean": mean, "var": var}]
+    def rivals(self, glance: Glance) -> list[dict[str, Array]]:
+        rho, var = sparse_start(glance)
+        return [{"rho": rho, "mean": glance.mean, "var": var}]

@@ -11,7 +11,7 @@ from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Number
-from ampkit.priors.base import Mixture
+from ampkit.priors.base import Glance, Mixture
 
 
 class Alphabet(Mixture):
@@ -70,10 +70,8 @@ class Discrete(Alphabet):
         # One imagined entry of each value keeps them all possible.
         return {"probabilities": tuple((p * count + 1) / (count + len(averages)) for p in averages)}
 
-    def rivals(
-        self, mean: Array, power: Array, noise: Array, largest: Array
-    ) -> list[dict[str, Array]]:
-        return [{"probabilities": (0 * power + 1 / len(self.values),) * len(self.values)}]
+    def rivals(self, glance: Glance) -> list[dict[str, Array]]:
+        return [{"probabilities": (0 * glance.power + 1 / len(self.values),) * len(self.values)}]
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,5 @@ class Binary(Alphabet):
     def learned(self, count: int, *averages: Array) -> dict[str, Array]:
         return {"p": (averages[0] * count + 1) / (count + 2)}
 
-    def rivals(
-        self, mean: Array, power: Array, noise: Array, largest: Array
-    ) -> list[dict[str, Array]]:
-        return [{"p": 0.5 + 0 * power}]
+    def rivals(self, glance: Glance) -> list[dict[str, Array]]:
+        return [{"p": 0.5 + 0 * glance.power}]

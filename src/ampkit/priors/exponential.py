@@ -11,7 +11,7 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.special import truncated_gaussian
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Seed, Shape
-from ampkit.priors.base import Entrywise, sparse_start
+from ampkit.priors.base import Entrywise, Glance, sparse_start
 
 
 def _half_line(field: Array, precision: Array, scale: Array) -> tuple[Array, ...]:
@@ -133,8 +133,6 @@ class NonNegative(Entrywise):
             "scale": (averages[1] + self.scale / count) / weight,
         }
 
-    def rivals(
-        self, mean: Array, power: Array, noise: Array, largest: Array
-    ) -> list[dict[str, Array]]:
-        rho, slab = sparse_start(power, noise)
+    def rivals(self, glance: Glance) -> list[dict[str, Array]]:
+        rho, slab = sparse_start(glance)
         return [{"rho": rho, "scale": ew.sqrt(slab / 2)}]

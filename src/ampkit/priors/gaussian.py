@@ -6,7 +6,7 @@ from typing import Self
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Number
-from ampkit.priors.base import Mixture, gaussian_parameters
+from ampkit.priors.base import Glance, Mixture, gaussian_parameters
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,13 @@ class Gaussian(Mixture):
     def learned(self, count: int, *averages: Array) -> dict[str, Array]:
         # MacKay's update has the fixed points of EM, and does not crawl when the data are weak.
         shift, spread, resolved = averages
-        # One entry's worth of the old variance keeps it from collapsing in a step.
+        # Entries that A ties together can overshoot in step, so the moves are bounded.
+        growth = (spread / self.var + 1 / count) / (resolved + 1 / count)
         return {
-            "mean": self.mean + shift / resolved,
-            "var": (spread + self.var / count * resolved) / (resolved * (1 + 1 / count)),
+            "mean": self.mean + shift,
+            "var": self.var * ew.minimum(growth, 3.0),
         }
+
+    def rivals(self, glance: Glance) -> list[dict[str, Array]]:
+        spread = ew.maximum(glance.power - ew.abs2(glance.mean), 1e-6 * glance.power)
+        return [{"mean": glance.mean, "var": spread}]

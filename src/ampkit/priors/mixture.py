@@ -9,7 +9,7 @@ from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
-from ampkit.priors.base import Mixture, sparse_start
+from ampkit.priors.base import Glance, Mixture, sparse_start
 
 
 @dataclass(frozen=True)
@@ -107,21 +107,21 @@ class GaussianMixture(Mixture):
             if np.count_nonzero(variances[k]):
                 # MacKay's update has EM's fixed points, and does not crawl when the data are weak.
                 resolved = resolved + 1 / count
-                if self._learns_mean(k):
-                    means[k] = means[k] + (shift - means[k] / count * (len(weights) > 1)) / resolved
-                variances[k] = (spread + variances[k] / count) / resolved
+                moved = shift / (share + 1 / count)  # plain EM, as correlated columns overshoot
+                means[k] = means[k] + moved * self._has_free_mean(k)
+                growth = (spread / variances[k] + 1 / count) / resolved
+                variances[k] = variances[k] * ew.minimum(growth, 3.0)
         return {
             "weights": tuple(ew.normalised(weights)),
             "means": tuple(means),
             "variances": tuple(variances),
         }
 
-    def _learns_mean(self, k: int) -> bool:
+    def _has_free_mean(self, k: int) -> Array:
         return True
 
-    def rivals(
-        self, mean: Array, power: Array, noise: Array, largest: Array
-    ) -> list[dict[str, Array]]:
+    def rivals(self, glance: Glance) -> list[dict[str, Array]]:
+        mean, power = glance.mean, glance.power
         spots = np.linspace(-1, 1, len(self.weights)).tolist()
         order = np.argsort(
             [np.mean(np.real(centre)) for centre in self.means], kind="stable"
@@ -158,17 +158,24 @@ class Flexible(GaussianMixture):
         )
         return f"Flexible({' + '.join(parts)})"
 
-    def _learns_mean(self, k: int) -> bool:
-        return k == 1
+    def _has_free_mean(self, k: int) -> Array:
+        return self.means[k] != 0  # only a rival can bring in a mean, and it has to earn it
 
     @property
     def complexity(self) -> Array:
-        return (self.weights[0] > 0) + 2.0 * sum(1.0 * (weight > 0) for weight in self.weights[2:])
+        # The spike gets a head start: faint sparsity shows only if it is looked for.
+        shape = 2.0 * (self.means[1] != 0) - 0.75 * (self.weights[0] > 0)
+        return shape + 2.0 * sum(1.0 * (weight > 0) for weight in self.weights[2:])
 
-    def rivals(
-        self, mean: Array, power: Array, noise: Array, largest: Array
-    ) -> list[dict[str, Array]]:
-        zero, origin, (rho, slab) = 0 * power, 0 * mean, sparse_start(power, noise)
+    def rivals(self, glance: Glance) -> list[dict[str, Array]]:
+        mean, power, noise, largest, count = (
+            glance.mean,
+            glance.power,
+            glance.noise,
+            glance.largest,
+            glance.count,
+        )
+        zero, origin, (rho, slab) = 0 * power, 0 * mean, sparse_start(glance)
 
         def rival(weights: list[Array], centre: Array, variances: list[Array]) -> dict[str, Array]:
             return {
@@ -182,8 +189,11 @@ class Flexible(GaussianMixture):
         lowest = ew.minimum(3 * noise, 0.3 * power)
         ratio = (ew.maximum(0.3 * largest, 3 * power) / lowest) ** (1 / 3)
         scales = [lowest * ratio**2, lowest, lowest * ratio, lowest * ratio**3]
-        return [
-            rival([0, 1], mean, [spread]),
-            rival([1 - rho, rho], mean, [slab]),
-            rival([0.5, 0.1, 0.2, 0.19, 0.01], mean, scales),
-        ]
+        rivals = [rival([0, 1], origin, [power]), rival([1 - rho, rho], origin, [slab])]
+        rivals.append(rival([0.5, 0.1, 0.2, 0.19, 0.01], origin, scales))
+        plain = ew.abs2(mean) * count < 6 * (power + noise)
+        if not np.all(plain):  # a mean that stands out from chance
+            centre = ew.where(plain, origin, mean)
+            rivals += [rival([0, 1], centre, [spread]), rival([1 - rho, rho], centre, [slab])]
+            rivals.append(rival([0.4, 0.2, 0.2, 0.19, 0.01], centre, scales))
+        return rivals

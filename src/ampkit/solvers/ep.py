@@ -17,6 +17,7 @@ from ampkit.solvers.state import Belief, Link, Readings
 
 # Limits on how far a message's precision may be from that of the opposite message.
 _LEAST_SHARE, _MOST_SHARE = 1e-7, 1e7
+_REACH = 1.5  # how far from x the mean of the prior's message may lie, in sizes of x
 
 
 def _whitener(gram: Array) -> Array:
@@ -84,6 +85,26 @@ def _cavities(
     return precision * r + u / (x_left * right), precision, target - w / (z_own * left), z_var
 
 
+def _sites(x: Array, var: Array, field: Array, heard: Array) -> tuple[Array, Array]:
+    """The prior's message (mean, precision) that turns the message (field, heard) into (x, var).
+
+    An entry torn between two modes would send a negative precision. Its precision is held up,
+    enough to keep its mean in range, and the others take on the doubt that it cannot express:
+    otherwise the iteration grows overconfident.
+    """
+    pull, size = heard * x - field, ew.average(ew.abs2(x) + var)
+    scale = ew.abs2(x) + var + size
+    least = np.maximum(
+        np.maximum(0.1 / scale, _LEAST_SHARE * heard), np.abs(pull) / (_REACH * np.sqrt(scale))
+    )
+    expressed = np.minimum(var, 1 / (heard + least))
+    room = np.maximum(1 - expressed * heard, 0) * size / (1 + heard * size)
+    doubt = ew.average((var - expressed) * heard) / (ew.average(room * heard) + 1e-300)
+    precision = np.maximum(1 / (expressed + np.minimum(doubt, 1) * room) - heard, least)
+    precision = np.minimum(precision, np.where(heard > 0, _MOST_SHARE * heard, np.inf))
+    return x + pull / precision, precision
+
+
 def exchange(
     A: Operator, belief: Belief, link: Link, channel: Channel, readings: Readings, slack: Array
 ) -> tuple[Link, tuple[Array, ...]]:
@@ -92,19 +113,7 @@ def exchange(
         np.broadcast_to(v, belief.x.shape).astype(np.result_type(v, float))
         for v in (belief.x, belief.var, belief.field, belief.precision)
     )
-    size = ew.average(ew.abs2(x) + var)
-    var = np.maximum(var, 1e-3 * slack / A.gain)
-    # An entry torn between two modes would send a negative precision. It says little instead, and
-    # the others take on the rest of its doubt, or the iteration would grow overconfident.
-    freedom = var * heard
-    room = np.maximum(1 - freedom, 0) * size / (1 + heard * size)
-    doubt = ew.average(np.maximum(freedom - 1, 0)) / (ew.average(room * heard) + 1e-300)
-    var = var + np.minimum(doubt, 1) * room
-    x_precision = np.maximum(
-        1 / var - heard, np.maximum(0.1 / (ew.abs2(x) + var + size), _LEAST_SHARE * heard)
-    )
-    x_precision = np.minimum(x_precision, _MOST_SHARE * heard + np.where(heard > 0, 0, np.inf))
-    r = x + (heard * x - field) / x_precision
+    r, x_precision = _sites(x, np.maximum(var, 1e-3 * slack / A.gain), field, heard)
 
     p, z_var = link.memory, link.memory_precision
     if not np.any(z_var):

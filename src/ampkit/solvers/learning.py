@@ -1,5 +1,7 @@
 """Fit the model's parameters while the iteration runs."""
 
+from functools import reduce
+
 import numpy as np
 
 from ampkit.channels import Channel
@@ -8,6 +10,7 @@ from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import choose, evolve
 from ampkit.compute.types import Array
 from ampkit.priors import Entrywise
+from ampkit.priors.base import Glance
 from ampkit.solvers.residuals import Residuals
 from ampkit.solvers.state import Belief, Solver, State
 
@@ -53,18 +56,25 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
     # Entries count for as much as the message resolves them.
     weight = 1 / (1 + noise / ew.average(ew.abs2(belief.x) + belief.var))
     excess, typical = ew.abs2(r) - noise, 1 / ew.average(precision)
-    mean = ew.average(weight * r) / ew.average(weight)
+    # Correlated columns each repeat the same evidence for a mean, which x counts only once.
+    mean = (
+        ew.average(belief.x)
+        if solver.solves_least_squares
+        else ew.average(weight * r) / ew.average(weight)
+    )
     power = ew.maximum(ew.average(weight**2 * excess) / ew.average(weight**2), typical / count**0.5)
     largest = ew.average((weight**2 * excess).max(axis=2, keepdims=True))
 
+    # Far more entries than measurements would turn the chance error in `noise` into evidence.
+    slack = 1 + 2 * (2 / solver.operator.shape[0]) ** 0.5
+    stretches = (1 / slack, 1, slack) if count > 3 * solver.operator.shape[0] else (1,)
+
     def merit(candidate: Entrywise) -> Array:
-        return (
-            count * ew.average(candidate.log_density(r, noise))
-            - _NATS_PER_PARAMETER * candidate.complexity
-        )
+        fits = (ew.average(candidate.log_density(r, noise * stretch)) for stretch in stretches)
+        return count * reduce(np.maximum, fits) - _NATS_PER_PARAMETER * candidate.complexity
 
     winner, best = prior, None
-    for values in prior.rivals(mean, power, typical, largest):
+    for values in prior.rivals(Glance(mean, power, typical, largest, count)):
         rival = evolve(prior, **solver.learns("prior", values))
         for _ in range(_CONTEST_STEPS):
             rival = _em_step(solver, rival, field, precision)
@@ -73,10 +83,15 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
     return winner
 
 
-def _learn_prior(solver: Solver, state: State) -> tuple[Entrywise, tuple[Array, Array]]:
+def _learn_prior(
+    solver: Solver, state: State, residuals: Residuals
+) -> tuple[Entrywise, tuple[Array, Array]]:
     prior, belief = state.estimate.prior.parts[0], state.estimate.beliefs[0]
     precision, (contested, previous) = ew.average(belief.precision), state.contested
-    ready = precision > 0
+    # A message made with too small a variance passes noise off as signal.
+    ready = trusted = (precision > 0) & (
+        residuals.correction < 0.4 * residuals.assumed + 2 * residuals.uncertainty
+    )
     if state.estimate.channel.is_symmetric:
         ready = ready & (ew.average(belief.var) < _PHASELESS_ERROR_TO_LEARN * prior.power)
     if np.count_nonzero(ready):
@@ -94,7 +109,7 @@ def _learn_prior(solver: Solver, state: State) -> tuple[Entrywise, tuple[Array, 
     due = (precision > 10 * contested) | (
         (precision > 1.5 * contested) & (precision < 1.1 * previous)
     )
-    if np.count_nonzero(due):
+    if np.count_nonzero(due := due & trusted):
         prior = _contest(solver, prior, belief, np.where(due, np.where(ready, 1.0, 10.0), np.inf))
         contested = choose(due, precision, contested)
     return prior, (contested, precision)
@@ -113,7 +128,7 @@ def learn(solver: Solver, state: State, residuals: Residuals) -> State:
         )
     latent = prior.parts[0]
     if solver.learn and solver.learns("prior", dict.fromkeys(latent.learnable)):
-        fitted, contested = _learn_prior(solver, state)
+        fitted, contested = _learn_prior(solver, state, residuals)
         if solver.learns_scale(latent) and channel.is_scale_free:
             # y shows only the ratio of signal to noise, so the signal keeps its power.
             factor = ew.sqrt(latent.power / fitted.power)

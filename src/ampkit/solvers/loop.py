@@ -46,7 +46,9 @@ def run(
     batch, tol, gain = len(state.estimate.signal.x), settings.tol, solver.operator.gain
     mse, noise = per_problem(ew.average(state.estimate.signal.var), state.estimate.channel.var)
     progress, older_x = Progress(mse), state.estimate.signal.x
-    running, damping = np.arange(batch), np.full(batch, settings.damping or 0.0)
+    # EP moves every entry at once on exact information, and overshoots unless held back.
+    first_damping = 0.3 * (solver.name == "ep") if settings.damping is None else settings.damping
+    running, damping = np.arange(batch), np.full(batch, first_damping)
     status = np.full(batch, Status.MAX_ITER, object)
     iterations, best = np.zeros(batch, int), np.zeros(batch, int)
     residual, remaining = np.full(batch, np.inf), np.zeros(batch)

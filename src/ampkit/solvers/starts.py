@@ -80,7 +80,7 @@ def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
     floor = problem.power * (rounding + resolution)
     channel = problem.channel
     if solver.solves_least_squares and "channel.var" in solver.learn and not channel.is_symmetric:
-        channel = evolve(channel, var=ew.maximum(channel.var, 0.01 * problem.power))
+        channel = evolve(channel, var=ew.maximum(channel.var, 0.1 * problem.power))
     estimate = Estimate(tuple(beliefs), problem.prior, channel)
     readings = split_rows(solver.blocks, problem.readings)
     return State(
