@@ -1,13 +1,13 @@
 """Convolutional and multi-layer recovery, and multi-layer state evolution.
 
-Usage: python benchmarks/convolution.py [headline] [shapes] [theory] [agreement]
+Usage: python benchmarks/convolution.py [--learned] [headline] [shapes] [theory] [agreement]
 """
 
 import itertools
 
 import numpy as np
 import textbook
-from harness import main, race, seconds
+from harness import main, model, race, seconds
 
 import ampkit as ak
 from ampkit import channels, layers, operators, priors
@@ -21,7 +21,7 @@ def problem(outputs, inputs, shape, taps, dtype):
     y = CHANNEL.sample(A @ x, rng=2)
 
     def solve():
-        return ak.recover(operators.Convolution(A.filters, shape), y, PRIOR, CHANNEL, learn=False)
+        return ak.recover(operators.Convolution(A.filters, shape), y, **model(PRIOR, CHANNEL))
 
     return A.filters, x, y, solve
 
@@ -57,14 +57,14 @@ def gap(name, draw, prior, delta, steps, trials, solver="gamp"):
     """The largest relative gap between the mean error of plain iterates and state evolution."""
     errors, theories = [], []
     for seed in range(trials):
-        A, model = draw(seed), prior(seed)
-        x = model.sample(A.input_shape, rng=1000 + seed).astype(A.dtype)
+        A, known = draw(seed), prior(seed)
+        x = known.sample(A.input_shape, rng=1000 + seed).astype(A.dtype)
         seen, y = [], CHANNEL.sample(A @ x, rng=2000 + seed)
         options = {"learn": False, "damping": 0, "tol": 0, "max_iter": steps, "solver": solver}
-        ak.recover(A, y, model, CHANNEL, callback=seen.append, **options)
+        ak.recover(A, y, known, CHANNEL, callback=seen.append, **options)
         errors.append([np.mean((iterate.x - x) ** 2) for iterate in seen])
         theories.append(
-            ak.state_evolution(model, CHANNEL, delta, solver=solver, max_iter=steps).mse
+            ak.state_evolution(known, CHANNEL, delta, solver=solver, max_iter=steps).mse
         )
     gaps = np.mean(errors, axis=0) / np.mean(theories, axis=0) - 1
     early, worst = abs(gaps[:4]).max(), abs(gaps).max()

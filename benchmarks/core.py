@@ -1,6 +1,7 @@
 """Dense and coded-diffraction recovery against the textbook baselines.
 
-Usage: python benchmarks/core.py [small] [sparse] [phase] [diffraction] [start]
+Usage:
+python benchmarks/core.py [--learned] [small] [sparse] [other_shapes] [phase] [diffraction] [start]
 """
 
 import subprocess
@@ -8,7 +9,7 @@ import sys
 
 import numpy as np
 import textbook
-from harness import main, race, seconds
+from harness import main, model, race, seconds
 
 import ampkit as ak
 from ampkit import channels, operators, priors
@@ -21,7 +22,7 @@ def sparse_problem(n, d, rho, dtype, order="C", **timing):
     y = channel.sample(A @ x, rng=2)
     race(
         f"Sparse, {n} x {d}, {dtype}" + ", Fortran order" * (order == "F"),
-        lambda: ak.recover(A, y, prior, channel, learn=False),
+        lambda: ak.recover(A, y, **model(prior, channel)),
         lambda: textbook.dense_gamp(A, y, rho, 1e-4),
         x,
         read=lambda: A @ x,
@@ -36,7 +37,10 @@ def small():
 def sparse():
     for size in [(4096, 8192), (7001, 12007)]:
         for dtype in ("float64", "float32"):
-            sparse_problem(*size, 0.25, dtype, repeats=9)
+            sparse_problem(*size, 0.25, dtype, repeats=7)
+
+
+def other_shapes():
     sparse_problem(4096, 8192, 0.25, "float64", "F")
     sparse_problem(1000, 2000, 0.25, "float64")
 
@@ -99,4 +103,4 @@ def start():
 
 
 if __name__ == "__main__":
-    main(small, sparse, phase, diffraction, start)
+    main(small, sparse, other_shapes, phase, diffraction, start)

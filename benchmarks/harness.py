@@ -8,6 +8,13 @@ import tracemalloc
 
 import ampkit as ak
 
+# With --learned, `recover` is told nothing of the prior or the noise. The baselines still are.
+LEARNED = sys.argv[1:2] == ["--learned"]
+
+
+def model(prior, channel):
+    return {} if LEARNED else {"prior": prior, "channel": channel, "learn": False}
+
 
 def seconds(*calls, repeats=5, rest=0.15):
     """The median time of each call. They take turns, so that noise falls on all alike."""
@@ -42,7 +49,7 @@ def main(*groups):
     print("| Work | Error | Steps, ours / baseline | Ours | Baseline | Speed-up | Memory | Reads |")
     print("|---|---|---|---|---|---|---|---|")
     named = {group.__name__: group for group in groups}
-    remarks = [line for name in sys.argv[1:] or named for line in named[name]() or ()]
+    remarks = [line for name in sys.argv[1 + LEARNED :] or named for line in named[name]() or ()]
     print("", *remarks, sep="\n")
 
 

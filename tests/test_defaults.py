@@ -67,12 +67,16 @@ def test_intervals_cover(build, rho):
     "prior", [None, SPARSE, priors.NonNegative(0.1), priors.Discrete([0, 1], [0.9, 0.1])]
 )
 def test_the_probability_of_being_non_zero_is_calibrated(prior):
-    A = operators.gaussian(1500, 3000, rng=0)
-    x, y = measure(A, prior or SPARSE, channels.Gaussian(0.03))
-    chance = ak.recover(A, y, prior).nonzero_probability
+    truths, chances = [], []
+    for seed in range(5):
+        A = operators.gaussian(1500, 3000, dtype="f", rng=seed)
+        x, y = measure(A, prior or SPARSE, channels.Gaussian(0.03), seed)
+        truths.append(x)
+        chances.append(ak.recover(A, y, prior).nonzero_probability)
+    x, chance = np.ravel(truths), np.ravel(chances)
     assert np.mean(chance) == pytest.approx(np.mean(x != 0), rel=0.2)
     for group in (chance < 0.1, (chance >= 0.1) & (chance < 0.9), chance >= 0.9):
-        assert np.mean(x[group] != 0) == pytest.approx(chance[group].mean(), abs=0.1)
+        assert np.mean(x[group] != 0) == pytest.approx(chance[group].mean(), abs=0.06)
 
 
 @pytest.mark.parametrize("name", ["iid", "correlated and uneven"])
@@ -150,18 +154,18 @@ def test_a_gaussian_model_gives_the_exact_posterior(solver, n, complex_matrix, c
 
 
 @pytest.mark.parametrize(
-    ("channel", "delta"), [(channels.Gaussian(1e-3), 0.6), (channels.Sign(0.01), 2)]
+    ("channel", "delta"), [(channels.Gaussian(0.05), 0.6), (channels.Sign(0.01), 2)]
 )
 def test_vamp_follows_the_state_evolution_of_its_spectrum(channel, delta):
-    n, errors = round(600 * delta), []
-    singular = np.geomspace(1, 0.05, min(n, 600))
+    n, errors = round(1200 * delta), []
+    singular = np.geomspace(1, 0.05, min(n, 1200))
     singular *= (n / np.sum(singular**2)) ** 0.5
     for seed in range(6):
         left, right = (
             operators.haar(size, len(singular), rng=2 * seed + k).matrix
-            for k, size in enumerate((n, 600))
+            for k, size in enumerate((n, 1200))
         )
-        A = operators.Dense((left * singular) @ right.T * len(singular) / (n * 600) ** 0.5)
+        A = operators.Dense((left * singular) @ right.T * len(singular) / (n * 1200) ** 0.5)
         x, y = measure(A, priors.Binary(), channel, seed)
         errors.append(
             [mse(e, x) for e in iterates(A, y, priors.Binary(), channel, 3, solver="vamp")]

@@ -12,6 +12,7 @@ from problems import measure
 
 import ampkit as ak
 from ampkit import channels, operators, priors
+from ampkit.compute import fusion
 from ampkit.compute import matrix as passes
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
@@ -84,6 +85,35 @@ def test_diffraction_with_missing_pixels_and_a_batch(compile_everything):
     launches = compile_everything()
     assert ak.relative_error(ak.recover(A, abs(A @ x), **options).x, plain, align=False) < 1e-9
     assert launches
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        None,
+        priors.Binary(),
+        priors.BernoulliGaussian(0.2),
+        priors.NonNegative(0.2),
+        priors.Uniform(),
+    ],
+    ids=repr,
+)
+def test_learning_never_falls_back_to_numpy(prior, monkeypatch, compile_everything):
+    A = operators.gaussian(150, 200, rng=0)
+    _, y = measure(A, prior or priors.BernoulliGaussian(0.2), channels.Gaussian(0.01))
+    plain, trace = ak.recover(A.matrix, y, prior, tol=0, max_iter=3).x, fusion.Loop
+
+    def strict(*args):
+        try:
+            return trace(*args)
+        except TypeError as error:
+            pytest.fail(f"{args[0].__name__} was not compiled: {error}")
+
+    compile_everything()
+    monkeypatch.setattr(fusion, "Loop", strict)
+    np.testing.assert_allclose(
+        ak.recover(A.matrix, y, prior, tol=0, max_iter=3).x, plain, atol=1e-9
+    )
 
 
 def test_a_model_in_plain_numpy_runs_uncompiled(compile_everything):

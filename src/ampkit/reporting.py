@@ -63,7 +63,7 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
         reason=reason,
         debiased=prepared.signal(signal.field * (noise * phase)),
         debiased_var=prepared.signal(
-            np.broadcast_to(np.maximum(noise, var), signal.x.shape), degree=2
+            np.broadcast_to(np.maximum(noise, ew.average(var)), signal.x.shape), degree=2
         ),
         prior=priors if prepared.batched else priors[0],
         channel=channels if prepared.batched else channels[0],

@@ -60,6 +60,11 @@ def tiny(x: Array) -> float:
     return 1e-36 if is_single(x) else 1e-300
 
 
+def any_nonzero(x: Array) -> bool:
+    """For a parameter, which is never a symbol, and usually a scalar."""
+    return bool(x.any() if type(x) is np.ndarray else x)
+
+
 def half_dimension(x: Array) -> float:
     """Half the number of real parts in an entry: N(0, v) is exp(-half_dimension |x|^2 / v)."""
     return 1.0 if is_complex(x) else 0.5
@@ -96,8 +101,12 @@ def normalised(weights: Sequence[Array]) -> list[Array]:
 
 def softmax(logs: Sequence[Array], factors: Sequence[Array] | None = None) -> list[Array]:
     """exp(logs) * factors, normalised, without overflow."""
-    top = reduce(maximum, logs)
-    weights = [decay(top - value) for value in logs]
+    if len(logs) == 2:  # one exponential is enough
+        gap = logs[0] - logs[1]
+        weights = [1.0, decay(maximum(gap, -50.0 if is_single(gap) else -300.0))]
+    else:
+        top = reduce(maximum, logs)
+        weights = [decay(top - value) for value in logs]
     return normalised(
         weights if factors is None else [w * f for w, f in zip(weights, factors, strict=True)]
     )
@@ -105,7 +114,7 @@ def softmax(logs: Sequence[Array], factors: Sequence[Array] | None = None) -> li
 
 def log_weight(weight: Array) -> Array:
     """The logarithm of a probability, with a finite stand-in for that of 0."""
-    return where(weight > 0, log(weight + 1e-37), -1e37 + 0 * weight)
+    return log(weight + 1e-37) - (weight <= 0) * (1e37 + 0 * weight)
 
 
 def mixture_moments(

@@ -45,7 +45,7 @@ class Trace:
     def name_of(self, value: Array) -> str:
         if type(value) is Real:
             return value.name
-        if type(value) is np.ndarray and value.size > len(value):
+        if type(value) is np.ndarray and value.ndim and value.size > len(value):
             return self.name_of(self.load(value))
         self.scalars.append(value)
         return f"scalar{len(self.scalars) - 1}"

@@ -198,7 +198,9 @@ class Operator(ABC):
     def evened(self) -> tuple["Operator", Array]:
         """(B, w) such that A = B diag(sqrt(w)), and B's columns are of much the same norm."""
         norms = self.gather(1.0)
-        if np.size(norms) < self.shape[1] or np.ptp(norms) < 0.5 * np.mean(norms):
+        if np.size(norms) < self.shape[1] or (
+            np.std(norms) < 0.25 * np.mean(norms) and np.max(norms) < 5 * np.min(norms)
+        ):
             return self, 1.0
         shares = np.maximum(norms / norms.mean(), 1e-12)
         return self._times_diagonal(shares**-0.5), shares

@@ -48,7 +48,7 @@ class GaussianMixture(Mixture):
         return self.complex
 
     def _in_use(self) -> list[int]:
-        return [k for k, weight in enumerate(self.weights) if np.count_nonzero(weight)]
+        return [k for k, weight in enumerate(self.weights) if ew.any_nonzero(weight)]
 
     def components(self) -> list[tuple[Array, Array, Array]]:
         return [(self.weights[k], self.means[k], self.variances[k]) for k in self._in_use()]
@@ -66,7 +66,7 @@ class GaussianMixture(Mixture):
         for weight, centre, spread in components:
             score = ew.log_weight(weight) if len(components) > 1 else 0.0
             mean, var = centre, spread
-            if np.count_nonzero(spread) or np.count_nonzero(centre):
+            if ew.any_nonzero(spread) or ew.any_nonzero(centre):
                 shrink = 1 / (1 + precision * spread)
                 var, pull = spread * shrink, centre * shrink
                 mean = field * var + pull
@@ -91,7 +91,7 @@ class GaussianMixture(Mixture):
         for (_, centre, spread), share, mean, var in zip(
             self.components(), *self._each(field, precision), strict=True
         ):
-            if np.count_nonzero(spread):
+            if ew.any_nonzero(spread):
                 shift = mean - centre
                 values += [share, share * shift, share * ew.abs2(shift), share * (precision * var)]
             else:
@@ -104,7 +104,7 @@ class GaussianMixture(Mixture):
             share, shift, spread, resolved = averages[4 * place : 4 * place + 4]
             # One imagined entry in each component keeps it from collapsing.
             weights[k] = (share + 1 / count) * (weights[k] > 0)
-            if np.count_nonzero(variances[k]):
+            if ew.any_nonzero(variances[k]):
                 # MacKay's update has EM's fixed points, and does not crawl when the data are weak.
                 resolved = resolved + 1 / count
                 moved = shift / (share + 1 / count)  # plain EM, as correlated columns overshoot

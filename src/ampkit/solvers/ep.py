@@ -80,7 +80,7 @@ def _cavities(
     residual = left * (target - np.einsum("ij,j->i", A, r))
     x_seen, x_left, z_own, z_rest, u, w = _leave_one_out(B, residual)
     x_left, z_own = np.maximum(x_left, 1e-15), np.maximum(z_own, 1e-15)
-    precision = np.maximum(x_seen, 0) / (x_left * x_var)
+    precision = np.maximum(x_seen, 1e-14) / (x_left * x_var)
     z_var = np.maximum(z_rest, 0) / (z_own * z_precision)
     return precision * r + u / (x_left * right), precision, target - w / (z_own * left), z_var
 

@@ -73,6 +73,13 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
         fits = (ew.average(candidate.log_density(r, noise * stretch)) for stretch in stretches)
         return count * reduce(np.maximum, fits) - _NATS_PER_PARAMETER * candidate.complexity
 
+    # EM also crawls when the message is blurred, so the incumbent then gets some steps of its own.
+    blurred = (typical > 0.2 * power) & (margin == 1) & (not solver.solves_least_squares)
+    if ew.any_nonzero(blurred):
+        refined = prior
+        for _ in range(2 * _CONTEST_STEPS):
+            refined = _em_step(solver, refined, field, precision)
+        prior = choose(blurred, refined, prior)
     winner, best = prior, None
     for values in prior.rivals(Glance(mean, power, typical, largest, count)):
         rival = evolve(prior, **solver.learns("prior", values))
@@ -94,7 +101,7 @@ def _learn_prior(
     )
     if state.estimate.channel.is_symmetric:
         ready = ready & (ew.average(belief.var) < _PHASELESS_ERROR_TO_LEARN * prior.power)
-    if np.count_nonzero(ready):
+    if ew.any_nonzero(ready):
         fitted = _em_step(solver, prior, belief.field, belief.precision)
         if solver.learns_scale(prior):
             # Below what the message could detect, the fit would only creep towards zero.
@@ -102,14 +109,14 @@ def _learn_prior(
             faintest = ew.minimum(
                 0.5 / (precision * entries**0.5), state.power / solver.operator.gain
             )
-            if np.count_nonzero((shortfall := faintest / fitted.power) > 1):
+            if ew.any_nonzero((shortfall := faintest / fitted.power) > 1):
                 fitted = fitted.scaled(ew.sqrt(ew.maximum(shortfall, 1.0)))
         prior = choose(ready, fitted, prior)
     # A sharper message shows finer structure. Look again when it is much sharper, or levels off.
     due = (precision > 10 * contested) | (
         (precision > 1.5 * contested) & (precision < 1.1 * previous)
     )
-    if np.count_nonzero(due := due & trusted):
+    if ew.any_nonzero(due := due & trusted):
         prior = _contest(solver, prior, belief, np.where(due, np.where(ready, 1.0, 10.0), np.inf))
         contested = choose(due, precision, contested)
     return prior, (contested, precision)

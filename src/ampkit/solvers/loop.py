@@ -62,7 +62,7 @@ def run(
         observe(0, running, state.estimate)
 
     for iteration in range(1, settings.max_iter + 1):
-        old_x, damped = state.estimate.signal.x, iteration > 1 and np.count_nonzero(damping)
+        old_x, damped = state.estimate.signal.x, iteration > 1 and ew.any_nonzero(damping)
         with np.errstate(all="ignore"):
             weight = (
                 ew.average(damping.astype(state.floor.dtype)[:, None, None]) if damped else None
@@ -88,7 +88,7 @@ def run(
             observe(iteration, running, state.estimate)
 
         ended = finished | progress.diverged
-        if np.count_nonzero(ended):
+        if ew.any_nonzero(ended):
             with np.errstate(all="ignore"):
                 wrong = progress.contradicts_model(state.estimate.signal, solved)
                 remaining[running] = np.where(finished, np.nan_to_num(progress.remaining), 0)

@@ -78,7 +78,7 @@ class Progress:
     least_residual: Array = np.inf
     misfit: Array = np.nan  # the residual over what the model accounts for
     misfit_error: Array = np.nan
-    limit: Array = np.nan  # on the size of things, beyond which the run has diverged
+    limit: Array = np.nan  # on the residual, beyond which the run has diverged
     diverged: Array = False
 
     def after(
@@ -96,7 +96,9 @@ class Progress:
         slowness = _pick(drift < 0.9 * self.drift, drift / self.drift, 0.9)
         residual = _larger(assumed + correction, 0.01 * assumed)
         rate = (step / self.step) ** 0.5
-        size = residual + gain * (mse + power)
+        size = residual + 0 * (
+            mse + power
+        )  # x may rightly be huge where A is weak, but not infinite
         improved = (mse < 0.98 * self.least_mse) | (step < 0.8 * self.least_step)
         first = self.limit is np.nan
         limit = _BLOWUP * (residual + gain * self.mse) if first else self.limit
@@ -128,7 +130,7 @@ class Progress:
         steady = (self.drift_ahead < 3 * tol) & (self.z_drift < 10 * tol)
         small = steady & (self.step < 10 * tol * self.mse)
         stuck = steady & (self.step <= rounding * self.power)
-        if not np.count_nonzero(small):
+        if not ew.any_nonzero(small):
             return stuck
         # Slow steps may be a bottleneck that the iterates are about to pass: they count in full.
         ahead = self.distance_ahead(self.slower_rate, _pick(self.slower_rate < 0.8, self.turn, 1))
@@ -153,14 +155,14 @@ class Progress:
         # Entries that A does not see keep the mse up, however well the rest are known.
         rest_exact = (self.assumed < 0.1 * gain * target) & (self.drift < 1e-3)
         claimed = ((self.mse < target) | rest_exact) & (self.step < 100 * target)
-        return claimed & (self.remaining < 2 * target) if np.count_nonzero(claimed) else claimed
+        return claimed & (self.remaining < 2 * target) if ew.any_nonzero(claimed) else claimed
 
     def damping_after(self, damping: Array) -> Array:
         """More damping where the steps turn back on themselves without shrinking, or wander."""
         restless = (self.rate > 0.9) & (self.turn < -0.25) | (
             self.stalled % _PATIENCE == _PATIENCE - 1
         )
-        if not np.count_nonzero(restless):
+        if not ew.any_nonzero(restless):
             return damping
         return _pick(restless, _smaller(1 - 0.8 * (1 - damping), _MAX_DAMPING), damping)
 

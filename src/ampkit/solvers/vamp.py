@@ -12,7 +12,6 @@ from ampkit.operators.base import grid
 from ampkit.solvers.residuals import consult
 from ampkit.solvers.state import Belief, Link, Readings
 
-# The denoiser can end up less sure than its input. Its own say is then small, never negative.
 _LEAST_PRIOR_SHARE = 1e-4
 
 
@@ -70,8 +69,16 @@ class LinearStage:
         self.factors, self.shares = A.factorisation(real_form=self.folds == 2)
         var = ew.average(belief.var * self.shares) + 0.01 * slack / A.gain
         heard = ew.average(belief.precision / self.shares)
-        self.precision = ew.maximum(1 - var * heard, _LEAST_PRIOR_SHARE) / var
-        self.r = belief.x + (heard * belief.x - belief.field / self.shares) / self.precision
+        pull = heard * belief.x - belief.field / self.shares
+        # A denoiser less sure than its input says little, but enough to keep r in range.
+        size = ew.average((ew.abs2(belief.x) + belief.var) * self.shares)
+        least = (
+            0.2
+            * ew.sqrt(ew.average(ew.abs2(pull / (heard + 1 / var)) * self.shares) / size)
+            * (heard + 1 / var)
+        )
+        self.precision = ew.maximum(ew.maximum(1 - var * heard, _LEAST_PRIOR_SHARE) / var, least)
+        self.r = belief.x + pull / self.precision
         self.A, self.z = A, A.forward(self.r)
 
     def _solve(self, link: Link) -> tuple[Array, Array]:
