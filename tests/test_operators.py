@@ -11,8 +11,8 @@ from scipy.sparse.linalg import aslinearoperator
 import ampkit as ak
 from ampkit import operators
 from ampkit.compute.random import normal
+from ampkit.layout import grid
 from ampkit.operators.algebra import Product
-from ampkit.operators.base import grid
 
 RNG = np.random.default_rng(0)
 MATRIX = RNG.standard_normal((26, 40))

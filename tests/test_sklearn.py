@@ -79,9 +79,9 @@ def test_units_offsets_and_names_change_nothing():
     np.testing.assert_allclose(model.predict(table(X_test)), 1e3 * expected - 5, rtol=1e-6)
     assert model.feature_names_in_[-1] == "constant"
     assert model.coef_[-1] == 0
-    assert not np.allclose(
-        AMPRegressor(standardize=False).fit(X * units, y).predict(X_test * units), expected
-    )
+    uneven = np.geomspace(0.1, 10, 30)
+    raw = AMPRegressor(standardize=False).fit(X * uneven, y).predict(X_test * uneven)
+    assert not np.allclose(raw, expected, rtol=1e-3)
     assert AMPRegressor(priors.Laplace(), fit_intercept=False).fit(X, y - 10).intercept_ == 0
 
 

@@ -8,8 +8,8 @@ from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
 from ampkit.compute.random import normal
 from ampkit.compute.types import Array, Seed
+from ampkit.layout import grid
 from ampkit.operators import as_operator
-from ampkit.operators.base import grid
 from ampkit.operators.functional import check_adjoint
 from ampkit.priors import Entrywise
 from ampkit.theory import information, mmse

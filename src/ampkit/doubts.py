@@ -6,8 +6,9 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
+from ampkit.layout import grid
 from ampkit.operators import Operator
-from ampkit.operators.base import MOST_CORRELATION, grid
+from ampkit.operators.norms import MOST_CORRELATION
 from ampkit.solvers.loop import Outcome
 from ampkit.solvers.starts import Problem
 from ampkit.solvers.state import Belief, Estimate, Solver
@@ -31,9 +32,8 @@ def _hidden_error(signal: Belief, noise: Array, fitted: Array) -> Array:
     """The error from what a fitted prior would miss: a faint dense signal, or a few entries."""
     size, squares = signal.x[0].size, ew.abs2(signal.x) + signal.var
     typical = 1 / ew.average(1 / noise)
-    faint = 2 * typical / np.sqrt(size * ew.average((typical / noise) ** 2)) - ew.average(
-        ew.abs2(signal.x)
-    )
+    detectable = 2 * typical / np.sqrt(size * ew.average((typical / noise) ** 2))
+    faint = detectable - ew.average(ew.abs2(signal.x))
     if np.shape(noise)[1:] not in ((), (1, 1)):
         # The more entries were found, the less likely one is far larger than them all.
         common = np.quantile(noise, 0.75, axis=(1, 2), keepdims=True)

@@ -11,8 +11,8 @@ from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
+from ampkit.layout import check_chain, from_grid, to_grid
 from ampkit.operators import Operator, as_operator
-from ampkit.operators.base import check_chain, from_grid, to_grid
 from ampkit.priors import Prior
 from ampkit.solvers.starts import Problem
 from ampkit.solvers.state import Readings

@@ -13,9 +13,10 @@ from ampkit.channels import Channel
 from ampkit.compute.random import FIXED_SEED
 from ampkit.compute.tree import take
 from ampkit.compute.types import Array, Seed
+from ampkit.layout import to_grid
 from ampkit.observers import observer
 from ampkit.operators.algebra import whitened
-from ampkit.operators.base import MOST_CORRELATION, to_grid
+from ampkit.operators.norms import MOST_CORRELATION
 from ampkit.preparation import Prepared, prepare
 from ampkit.priors import Prior
 from ampkit.reporting import build_result, upright_phase

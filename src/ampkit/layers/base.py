@@ -11,9 +11,9 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.random import normal
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
+from ampkit.layout import grid
 from ampkit.model import Model
 from ampkit.operators import Operator, as_operator
-from ampkit.operators.base import grid
 
 
 @dataclass(frozen=True)

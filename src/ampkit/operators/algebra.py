@@ -9,8 +9,10 @@ import numpy as np
 from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute.types import Array
-from ampkit.operators.base import MOST_CORRELATION, Norms, Operator, check_chain, grid
+from ampkit.layout import check_chain, grid
+from ampkit.operators.base import Operator
 from ampkit.operators.factorisation import Eigenbasis
+from ampkit.operators.norms import MOST_CORRELATION, Norms
 
 
 class Adjoint(Operator):

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,87 +14,17 @@ from ampkit.compute.fusion import Formula, fuse
 from ampkit.compute.matrix import probe_count
 from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array, Shape
+from ampkit.layout import from_grid, grid, to_grid
 from ampkit.operators.factorisation import (
     ConjugateGradients,
     Eigenbasis,
     Factorisation,
     from_matrix,
 )
+from ampkit.operators.norms import MOST_CORRELATION, Norms, excess_correlation, probe_error
 
-MOST_CORRELATION = 1.1
 _FEW_PROBES = 12
 _MOST_ENTRIES_TO_FORM = 2**22
-
-
-@dataclass(frozen=True)
-class Norms:
-    """|A|^2 taken as gain * rows[i] * columns[j] / d. A factor that is even is None."""
-
-    gain: float
-    rows: Array | None
-    columns: Array | None
-
-
-def grid(shape: Shape) -> tuple[int, int]:
-    """The (rows, columns) in which solvers hold an array of this shape."""
-    return (1, shape[0]) if len(shape) == 1 else (shape[0], math.prod(shape[1:]))
-
-
-def to_grid(name: str, values: Array, shape: Shape) -> tuple[Array, bool]:
-    """A user's array as (batch, rows, columns), and whether it had a trailing batch axis."""
-    batched = values.shape != shape
-    if batched and values.shape[:-1] != shape:
-        raise ValueError(
-            f"{name} must have shape {shape}, or that plus a last axis for a batch, "
-            f"found {values.shape}"
-        )
-    stacked = np.moveaxis(values, -1, 0) if batched else values
-    return np.ascontiguousarray(stacked).reshape(-1, *grid(shape)), batched
-
-
-def from_grid(values: Array, shape: Shape, batched: bool) -> Array:
-    """The inverse of `to_grid`."""
-    return np.moveaxis(values.reshape(-1, *shape), 0, -1) if batched else values.reshape(shape)
-
-
-def regrid(values: Array, source: Shape, target: Shape) -> Array:
-    """Values that broadcast over shape `source`, as they are once that is reshaped to `target`."""
-    if source == target or np.shape(values)[1:] in ((), (1, 1)):
-        return values
-    return np.broadcast_to(values, (len(values), *grid(source))).reshape(-1, *grid(target))
-
-
-def check_chain(taker: str, taken: Shape, giver: str, given: Shape) -> None:
-    """Raise ValueError unless one shape is the other with some axes merged."""
-    cuts = [set(np.cumprod(shape).tolist()) - {1} for shape in (taken, given)]
-    if math.prod(taken) != math.prod(given) or not (cuts[0] <= cuts[1] or cuts[1] <= cuts[0]):
-        raise ValueError(
-            f"{taker} takes {math.prod(taken)} entries in shape {taken}, but {giver} gives "
-            f"{math.prod(given)} in shape {given}"
-        )
-
-
-def uneven(norms: Array, terms: float) -> Array | None:
-    """Squared norms over their mean, if they vary more than sums of `terms` iid squares do."""
-    deviation = norms / norms.mean() - 1
-    even = (
-        abs(deviation).max() < min(8 / terms**0.5, 0.7) and np.square(deviation).mean() < 4 / terms
-    )
-    return None if even else 1 + deviation
-
-
-def _probe_error(n: int, d: int) -> float:
-    return float(1 + 5 / (min(n, d) * probe_count(n * d)) ** 0.5 + 3 / min(n, d))
-
-
-def excess_correlation(fourth: float, rows: Array, columns: Array) -> float:
-    """A probe of sum(sigma^4)/sum(sigma^2)^2, over its value for independent entries.
-
-    `rows` and `columns` are squared norms. One probe's sampling error is discounted.
-    """
-    # Not dot products: BLAS threads would spin on for 0.1 s, and starve the kernels.
-    independent = sum(np.square(norms / norms.sum()).sum() for norms in (rows, columns))
-    return float(fourth / independent / _probe_error(rows.size, columns.size))
 
 
 class Operator(ABC):
@@ -159,7 +88,7 @@ class Operator(ABC):
     @property
     def suits_gamp(self) -> bool:
         """Whether the entries look independent, which is what GAMP presumes."""
-        least = 1 / (MOST_CORRELATION * _probe_error(*self.shape) ** 2)
+        least = 1 / (MOST_CORRELATION * probe_error(*self.shape) ** 2)
         # The probe sees the whole, and is blind to local defects.
         return least < self.correlation < MOST_CORRELATION and not (
             self.has_twin_columns or self.is_spiky

@@ -9,8 +9,10 @@ import numpy as np
 
 from ampkit.compute import threads
 from ampkit.compute.types import Array
-from ampkit.operators.base import MOST_CORRELATION, Operator, grid
+from ampkit.layout import grid
+from ampkit.operators.base import Operator
 from ampkit.operators.convert import as_operator
+from ampkit.operators.norms import MOST_CORRELATION
 
 
 def _sizes(lines: Sequence[Sequence[Operator | None]], axis: int) -> list[int]:

@@ -13,8 +13,9 @@ from ampkit.compute.convolve.fourier import frequency_responses, transform_last_
 from ampkit.compute.convolve.planning import Plan, plans
 from ampkit.compute.convolve.product import Product
 from ampkit.compute.types import Array, Shape
-from ampkit.operators.base import Operator, uneven
+from ampkit.operators.base import Operator
 from ampkit.operators.factorisation import Eigenbasis, Factorisation
+from ampkit.operators.norms import uneven
 
 # With fewer channels than this, one variance per position is not safe.
 _CHANNELS_TO_POOL = 256

@@ -12,8 +12,9 @@ from ampkit.compute import memory, threads
 from ampkit.compute.fusion import Formula
 from ampkit.compute.types import Array
 from ampkit.operators import defects
-from ampkit.operators.base import Norms, Operator, excess_correlation, uneven
+from ampkit.operators.base import Operator
 from ampkit.operators.factorisation import Factorisation, from_matrix
+from ampkit.operators.norms import Norms, excess_correlation, uneven
 
 _LARGEST_TO_FACTORISE = 5000
 

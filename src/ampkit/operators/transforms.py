@@ -10,7 +10,9 @@ import numpy as np
 from ampkit import checks
 from ampkit.compute import fusion, threads
 from ampkit.compute.types import Array, Shape
-from ampkit.operators.base import Norms, Operator, grid
+from ampkit.layout import grid
+from ampkit.operators.base import Operator
+from ampkit.operators.norms import Norms
 
 
 class _Subsampled(Operator):

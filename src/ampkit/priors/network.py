@@ -11,7 +11,7 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Seed
 from ampkit.layers import Layer
-from ampkit.operators.base import check_chain, from_grid, grid
+from ampkit.layout import check_chain, from_grid, grid
 from ampkit.priors.base import Entrywise, Prior
 from ampkit.priors.gaussian import Gaussian
 

@@ -11,8 +11,8 @@ from ampkit.compute.fusion import fuse
 from ampkit.compute.lanczos import top_eigenpair
 from ampkit.compute.random import normal
 from ampkit.compute.types import Array
+from ampkit.layout import grid
 from ampkit.operators import Operator
-from ampkit.operators.base import grid
 from ampkit.solvers.spectral_law import Law, Preprocess, apply_preprocess, relative_power
 from ampkit.solvers.state import Readings
 

@@ -10,9 +10,9 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
+from ampkit.layout import grid
 from ampkit.operators import Operator
 from ampkit.operators.algebra import whitened
-from ampkit.operators.base import grid
 from ampkit.priors import Prior
 from ampkit.solvers import spectral
 from ampkit.solvers.handover import hand_over

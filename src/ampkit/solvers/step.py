@@ -13,7 +13,8 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array, Shape
-from ampkit.operators.base import Operator, regrid
+from ampkit.layout import regrid
+from ampkit.operators.base import Operator
 from ampkit.priors import Entrywise
 from ampkit.solvers import ep
 from ampkit.solvers.gamp import through_layer

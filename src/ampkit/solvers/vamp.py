@@ -7,8 +7,8 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
+from ampkit.layout import grid
 from ampkit.operators import Operator
-from ampkit.operators.base import grid
 from ampkit.solvers.residuals import consult
 from ampkit.solvers.state import Belief, Link, Readings
 
