@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from problems import measure, mse
+from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
 
 import ampkit as ak
 from ampkit import channels, operators, priors
@@ -96,3 +98,24 @@ def test_scales_at_the_edge_of_the_range():
     for matrix, y in [(A, 1e200 * A @ x), (A.astype("f"), (1e30 * A @ x).astype("f"))]:
         with pytest.raises(ValueError, match="rescale A or y"):
             ak.recover(matrix, y)
+
+
+@pytest.mark.filterwarnings("ignore::ampkit.ConvergenceWarning")
+@pytest.mark.parametrize("learn", [True, False])
+@pytest.mark.parametrize("form", ["rows", "mask", "matrix-free", "diagonal", "large sparse"])
+def test_entries_that_are_never_measured_keep_the_priors_variance(form, learn):
+    size = 20000 if form == "large sparse" else 400
+    x, y = measure(operators.Diagonal(np.ones(size)), SPARSE, channels.Gaussian(1e-3))
+    seen, identity = np.arange(size) < 0.7 * size, sparse.eye_array(size, format="csr")
+    A, options = {
+        "rows": lambda: (identity[seen].toarray(), {}),
+        "mask": lambda: (identity.toarray(), {"mask": seen}),
+        "matrix-free": lambda: (aslinearoperator(identity[seen]), {"solver": "vamp"}),
+        "diagonal": lambda: (operators.Diagonal(np.ones(size)), {"mask": seen}),
+        "large sparse": lambda: (identity, {"mask": seen}),
+    }[form]()
+    readings = y if "mask" in options else y[seen]
+    fit = ak.recover(A, readings, SPARSE, channels.Gaussian(1e-3), learn=learn, **options)
+    assert mse(fit.x[seen], x[seen]) < 3e-3
+    assert 0.1 < fit.var[~seen].mean() < 0.6
+    assert np.ptp(np.array(fit.interval())[:, ~seen], axis=0).max() < 5

@@ -15,6 +15,7 @@ from ampkit.solvers.state import Belief, Estimate, Solver
 from ampkit.solvers.status import Status
 
 _MOST_SWAPS = 2000
+_UNMEASURED = 1e5  # an entry's noise over the signal's power
 _FEW = 10  # degrees of freedom
 
 
@@ -28,7 +29,7 @@ def _spectral_variation(A: Operator) -> float:
     return float(sizes[0] * sizes[1] / sizes[2] ** 2 - 1)
 
 
-def _hidden_error(signal: Belief, noise: Array, fitted: Array) -> Array:
+def _hidden_error(signal: Belief, noise: Array, fitted: Array, power: Array) -> Array:
     """The error from what a fitted prior would miss: a faint dense signal, or a few entries."""
     size, squares = signal.x[0].size, ew.abs2(signal.x) + signal.var
     typical = 1 / ew.average(1 / noise)
@@ -36,7 +37,9 @@ def _hidden_error(signal: Belief, noise: Array, fitted: Array) -> Array:
     faint = detectable - ew.average(ew.abs2(signal.x))
     if np.shape(noise)[1:] not in ((), (1, 1)):
         # The more entries were found, the less likely one is far larger than them all.
-        common = np.quantile(noise, 0.75, axis=(1, 2), keepdims=True)
+        common = np.quantile(
+            noise * (noise < _UNMEASURED * power), 0.75, axis=(1, 2), keepdims=True
+        )
         largest = 10 * squares.max(axis=(1, 2), keepdims=True) * _FEW / (_FEW + fitted)
         noise = ew.average(
             np.minimum(noise, np.maximum(4 * common * _FEW**2 / (_FEW**2 + fitted**2), largest))
@@ -55,7 +58,7 @@ def _unidentified(
     A, power = solver.operator, problem.power / solver.operator.gain
     if not solver.learns_scale(estimate.prior.parts[0]):
         return 0 * power
-    least = _hidden_error(estimate.signal, noise * (1 + 3 * _FEW / problem.count), fitted)
+    least = _hidden_error(estimate.signal, noise * (1 + 3 * _FEW / problem.count), fitted, power)
     # A prior fitted to few measurements is itself uncertain, which matters where x leans on it.
     leaning = np.clip(1 - ew.average(estimate.signal.var / noise), 0, 1)
     least = np.maximum(
@@ -92,7 +95,7 @@ def _swap_doubt(matrix: Array, signal: Belief) -> Array:
         moved = np.maximum(np.abs(x[found]) * norms[found] - np.abs(x[twin]) * norms[twin], 0) ** 2
         evidence = 0.5 * moved * np.median(precision / norms**2) * (1 - cosine**2)
         # The evidence is discounted, since the search for the better mode can itself fail.
-        moved *= (cosine > 0.9) / (1 + np.exp(np.minimum(evidence / 2, 700)))
+        moved *= (cosine > 0.8) / (1 + np.exp(np.minimum(evidence / 2, 700)))
         np.add.at(
             added, np.append(found, twin), np.tile(moved, 2) / norms[np.append(found, twin)] ** 2
         )
@@ -116,9 +119,7 @@ def weigh(
         shares = np.minimum(noise, 10 * ew.average(noise**0.1) ** 10)
         var = var + np.maximum(shortfall, 0) * (shares / ew.average(shares))
 
-    torn = (
-        solver.solves_least_squares and estimate.prior.parts[0].is_multimodal and A.has_twin_columns
-    )
+    torn = solver.solves_least_squares and estimate.prior.parts[0].is_multimodal
     if torn and solver.name == "ep":
         var = np.maximum(var, _swap_doubt(A.dense_form(real_form=False), signal))
 
@@ -131,7 +132,15 @@ def weigh(
             status[(distinct < 1.1 * fitted.ravel() + 1) & ~lost] = Status.AMBIGUOUS
     crossed = [layer.W for layer in estimate.prior.parts[1]] + [A] * (solver.name == "gamp")
     # One variance for all of x, or of a phaseless z, is blind to local defects.
-    blind = (torn and solver.name == "vamp") or (estimate.channel.is_symmetric and A.is_spiky)
+    blind = (torn and solver.name == "vamp" and A.has_twin_columns) or (
+        estimate.channel.is_symmetric and A.is_spiky
+    )
+    if (
+        solver.name == "vamp"
+        and solver.solves_least_squares
+        and problem.readings.observed is not None
+    ):
+        blind = blind or A.is_spiky  # a missing row then hides particular entries
     if blind or any(W.correlation > MOST_CORRELATION for W in crossed):
         status[:] = Status.UNSUITABLE_MATRIX
     unfounded = np.isin(status, [Status.DIVERGED, Status.UNSUITABLE_MATRIX, Status.AMBIGUOUS])

@@ -104,8 +104,10 @@ class Result:
         reach = NormalDist().inv_cdf((1 + checks.real("level", level, "(0, 1)")) / 2)
 
         def bounds(prior: Any, x: Array, var: Array, r: Array, noise: Array) -> Array:
+            unbiased = noise < 1e4 * prior.power if _atoms(prior) else False  # and measured at all
             centre, width = (
-                (r, reach * np.sqrt(noise)) if _atoms(prior) else (x, reach * np.sqrt(var))
+                np.where(unbiased, r, x),
+                reach * np.sqrt(np.where(unbiased, noise, var)),
             )
             if np.iscomplexobj(x):
                 real, imag = (

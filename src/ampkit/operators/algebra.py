@@ -21,7 +21,8 @@ class Adjoint(Operator):
     def __init__(self, original: Operator) -> None:
         super().__init__(original.input_shape, original.output_shape, original.dtype)
         self.H = original
-        self.has_orthogonal_columns = original.has_orthogonal_rows
+        self.is_diagonal = original.is_diagonal
+        self.has_orthogonal_columns = original.has_orthogonal_rows or original.is_diagonal
 
     def forward(self, x: Array) -> Array:
         return self.H.adjoint(x)
@@ -49,6 +50,7 @@ class Scaled(Operator):
         super().__init__(original.output_shape, original.input_shape, dtype)
         self.has_orthogonal_columns = original.has_orthogonal_columns
         self.has_orthogonal_rows = original.has_orthogonal_rows
+        self.is_diagonal = original.is_diagonal
 
     def forward(self, x: Array) -> Array:
         return self.original.forward(x) * self.factor
@@ -103,7 +105,7 @@ class Product(Operator):
 class Diagonal(Operator):
     """Multiplies an array, entry by entry, by `values` of the same shape."""
 
-    has_orthogonal_columns = True
+    has_orthogonal_columns = is_diagonal = True
 
     def __init__(self, values: Any) -> None:
         values = np.atleast_1d(

@@ -39,6 +39,8 @@ class Operator(ABC):
     has_orthogonal_columns = False
     # Whether A A^H is a multiple of the identity.
     has_orthogonal_rows = False
+    # Whether each entry of A x depends on its own entry of x alone.
+    is_diagonal = False
 
     def __init__(self, output_shape: Shape, input_shape: Shape, dtype: Any) -> None:
         self.output_shape = output_shape
@@ -65,7 +67,10 @@ class Operator(ABC):
         """Measured by products, for an operator that knows no better."""
         columns = self._probe_columns(_FEW_PROBES)
         shares, mean = None, float(columns.mean())
-        if 0 < mean < np.inf and np.var(columns / mean) > 4 / _FEW_PROBES:  # twice chance's part
+        if 0 < mean < np.inf and (
+            np.var(columns / mean) > 4 / _FEW_PROBES  # twice chance's part
+            or columns.min() < 1e-3 * mean
+        ):
             columns = self._probe_columns(8 * _FEW_PROBES)
             shares = (columns / columns.mean()).astype(np.finfo(self.dtype).dtype)
         return Norms(float(columns.sum()) / self.shape[0], None, shares)

@@ -16,12 +16,18 @@ _LEAST_PRIOR_SHARE = 1e-4
 
 
 def _rows(
-    z: Array, memory: Array, y: Array, observed: Array, channel: Channel, *scalars: Array
+    z: Array,
+    memory: Array,
+    y: Array,
+    observed: Array,
+    channel: Channel,
+    pooled: bool,
+    *scalars: Array,
 ) -> tuple[Array, ...]:
     gain, spread, var, unit = scalars
     p = z * gain - memory * spread
     residual, curvature, *averages = consult(p, channel, y, observed, var, unit)
-    return p, residual, ew.average(curvature), *averages
+    return p, residual, ew.average(curvature) if pooled else curvature, *averages
 
 
 def _extrinsic(p: Array, residual: Array, precision: Array, boost: Array) -> tuple[Array]:
@@ -29,16 +35,32 @@ def _extrinsic(p: Array, residual: Array, precision: Array, boost: Array) -> tup
 
 
 def _channel_message(
-    z: Array, spread: Array, link: Link, channel: Channel, readings: Readings, slack: Array
+    z: Array,
+    spread: Array,
+    link: Link,
+    channel: Channel,
+    readings: Readings,
+    slack: Array,
+    pooled: bool = True,
 ) -> tuple[Array, Array, tuple[Array, ...]]:
     """The channel's new (field, precision) on z, and its residual averages.
 
     `spread` is the variance of z once the channel's last message is taken out of it.
     """
     var = spread + slack
-    unit, gain = var + channel.var, 1 + spread * link.memory_precision
+    unit, gain = ew.average(var) + channel.var, 1 + spread * link.memory_precision
     p, residual, curvature, *averages = fuse(
-        _rows, z, link.memory, readings.y, readings.observed, channel, gain, spread, var, unit
+        _rows,
+        z,
+        link.memory,
+        readings.y,
+        readings.observed,
+        channel,
+        pooled,
+        gain,
+        spread,
+        var,
+        unit,
     )
     boost = 1 / ew.maximum(1 - var * curvature, 4 * ew.epsilon(z))
     precision = curvature * boost
@@ -49,12 +71,17 @@ def exchange_diagonal(
     block: Operator, belief: Belief, link: Link, channel: Channel, readings: Readings, slack: Array
 ) -> tuple[Link, tuple[Array, ...]]:
     """If A^H A is diagonal there is nothing to solve, and each entry of x gets an exact message."""
-    z_var = ew.average(block.spread(belief.var))
+    pooled = not block.is_diagonal  # one variance serves for z only if A mixes the entries
+    z_var = ew.average(block.spread(belief.var)) if pooled else block.spread(belief.var)
     # The share of what is known of z that did not come from this block.
     outside = ew.maximum(1 - link.memory_precision * z_var, 1e3 * ew.epsilon(belief.x))
-    z = block.forward(belief.x)
+    z, spread = block.forward(belief.x), z_var / outside
+    if not pooled:  # an entry torn between two modes says little, but its message stays in range
+        scale = ew.abs2(z) + z_var + ew.average(ew.abs2(z) + z_var)
+        pull = np.abs(link.memory_precision * z - link.memory)
+        spread = np.minimum(spread, 1 / (0.1 / scale + pull / (2 * np.sqrt(scale))))
     memory, precision, averages = _channel_message(
-        z, z_var / outside, link, channel, readings, slack
+        z, spread, link, channel, readings, slack, pooled
     )
     return Link(block.adjoint(memory), block.gather(precision), memory, precision), averages
 
