@@ -33,7 +33,7 @@ def one_dimension(outputs, inputs, positions, taps, dtype):
         solve,
         lambda: textbook.convolution_gamp(filters, y, 0.25, 1e-4),
         x,
-        repeats=3,
+        repeats=5,
     )
 
 

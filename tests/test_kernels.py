@@ -12,7 +12,7 @@ from problems import measure
 
 import ampkit as ak
 from ampkit import channels, operators, priors
-from ampkit.compute import fusion
+from ampkit.compute import fusion, memory
 from ampkit.compute import matrix as passes
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
@@ -172,3 +172,17 @@ def test_an_unwritable_or_damaged_cache_gives_the_right_answer(tmp_path):
     for path in compiled:
         path.write_bytes(path.read_bytes()[:100])
     run_python(code, AMPKIT_CACHE_DIR=str(tmp_path))
+
+
+def test_memory_is_recycled_only_once_no_view_of_it_is_left():
+    def new():
+        return memory.aligned((512, 512), np.dtype(float))
+
+    with memory.recycling():
+        view = new()[3:].T.view(np.int64)
+        address = view.ctypes.data - 3 * 512 * 8
+        other = new()
+        assert not np.shares_memory(other, view)
+        del view
+        assert new().ctypes.data == address
+        assert address % 64 == 0

@@ -33,7 +33,9 @@ class Prepared:
     def signal(self, values: Array, degree: int = 1, layer: int = -1) -> Array:
         """A solver's x (or, with degree 2, its variance) in the user's units and shape."""
         unit = self.unit.astype(values.real.dtype)
-        values = values * unit if degree == 1 else values * unit * unit
+        values = values * unit
+        if degree == 2:
+            values *= unit
         weights = [each.W for each in self.prior.parts[1]]
         shapes = [W.input_shape for W in weights[:1]] + [W.output_shape for W in weights[:-1]]
         shapes.append(self.operator.input_shape)

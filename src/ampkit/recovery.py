@@ -10,6 +10,7 @@ import numpy as np
 
 from ampkit import checks
 from ampkit.channels import Channel
+from ampkit.compute import memory
 from ampkit.compute.random import FIXED_SEED
 from ampkit.compute.tree import take
 from ampkit.compute.types import Array, Seed
@@ -105,7 +106,7 @@ def recover(
     prepared = prepare(A, y, prior, channel, mask, learn)
     request = Request(preprocess, False, settings.damping is None, _seed(rng))
     start = partial(_start, prepared, _checked_init(prepared, init, preprocess), request)
-    with observer(prepared, callback, progress) as observe:
+    with observer(prepared, callback, progress) as observe, memory.recycling():
         result = build_result(prepared, *solve(prepared, solver, settings, start, observe))
     # With tol=0 the user asked for a number of iterations, and got it.
     expected = {Status.CONVERGED, Status.MAX_ITER} if tol == 0 else {Status.CONVERGED}

@@ -36,7 +36,7 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
         phase = upright_phase(estimate.signal.x)
     history = outcome.history * unit.ravel() ** np.array([[2], [2], [0], [0]])
     noise = 1 / ew.maximum(signal.precision, 1e-6 * prepared.operator.gain / prepared.problem.power)
-    means = [belief.x * phase for belief in estimate.beliefs]
+    means = [belief.x * phase if np.any(phase != 1) else belief.x for belief in estimate.beliefs]
     variances = [*(belief.var for belief in estimate.beliefs[:-1]), var]
     layers = tuple(prepared.signal(mean, layer=k) for k, mean in enumerate(means))
     layer_var = tuple(

@@ -2,6 +2,11 @@
 
 import ctypes
 import math
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -9,13 +14,37 @@ import numpy as np
 from ampkit.compute.types import Array, Shape
 
 _CACHE_LINE = 64
+_LEAST_TO_RECYCLE = 2**19
+
+
+# Freed buffers by size, while a solver runs in this context.
+_spare: ContextVar[dict[int, list[Array]] | None] = ContextVar("spare", default=None)
+
+
+@contextmanager
+def recycling() -> Iterator[None]:
+    """Reuse the memory of `aligned` arrays. The allocator would return it, to fault it in anew."""
+    spare: dict[int, list[Array]] = defaultdict(list)
+    token = _spare.set(spare)
+    try:
+        yield
+    finally:
+        _spare.reset(token)
+        for buffers in spare.values():
+            buffers.clear()
 
 
 def aligned(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """np.empty on a cache line; from NumPy's own offset, every wide load would straddle two."""
-    raw = np.empty(math.prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))
-    return np.ndarray(shape, dtype, raw, -address % _CACHE_LINE)
+    size, spare = math.prod(shape) * dtype.itemsize, _spare.get()
+    buffers = spare[size] if spare is not None and size >= _LEAST_TO_RECYCLE else None
+    raw = buffers.pop() if buffers else np.empty(size + _CACHE_LINE, np.uint8)
+    offset = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % _CACHE_LINE
+    # Through a memoryview, every later view has `owner` for its base and keeps it alive.
+    owner = np.frombuffer(raw.data, dtype, math.prod(shape), offset)
+    if buffers is not None:
+        weakref.finalize(owner, buffers.append, raw).atexit = False
+    return owner.reshape(shape)
 
 
 def available() -> int:

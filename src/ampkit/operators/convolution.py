@@ -147,7 +147,7 @@ class Convolution(Operator):
         # Each block repeats the work on the side of x, which only many channels dwarf.
         (outputs, inputs), blocks = self.filters.shape[:2], []
         worthwhile = (
-            round((outputs / 64) ** 0.5)
+            round((outputs / 100) ** 0.5)
             if self.filters.size * self.shape[1] > 2**26 * inputs
             else 1
         )

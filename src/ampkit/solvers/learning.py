@@ -83,7 +83,8 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
     winner, best = prior, None
     for values in prior.rivals(Glance(mean, power, typical, largest, count)):
         rival = evolve(prior, **solver.learns("prior", values))
-        for _ in range(_CONTEST_STEPS):
+        # A lone bump starts at its moments, which is where EM would take it.
+        for _ in range(_CONTEST_STEPS if len(rival.landmarks()) > 1 else 0):
             rival = _em_step(solver, rival, field, precision)
         best, score = merit(prior) + margin if best is None else best, merit(rival)
         winner, best = choose(score > best, rival, winner), np.fmax(score, best)

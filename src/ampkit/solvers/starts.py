@@ -68,7 +68,7 @@ def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
     for layer in (*layers, None):
         W = solver.operator if layer is None else layer.W
         x = np.full((batch, *grid(W.input_shape)), mean)
-        beliefs.append(Belief(x, var, np.zeros_like(x), 0 * var))
+        beliefs.append(Belief(x, var, np.zeros(x.shape, x.dtype), 0 * var))
         if layer is not None:
             z = W.forward(x).astype(np.result_type(x, 1j) if W.dtype.kind == "c" else x.dtype)
             layer_links.append(_silence(W, batch, z.dtype))

@@ -6,7 +6,8 @@ import math
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from ampkit.compute import fusion, jit, threads
+from ampkit.compute import fusion, jit, memory, threads
+from ampkit.compute.convolve.product import in_parallel
 from ampkit.compute.convolve.tiled import Tiled
 from ampkit.compute.types import Array, Shape
 
@@ -79,9 +80,13 @@ class Winograd(Tiled):
         of_filter, self.of_input, self.of_output = (
             matrix.astype(self.dtype) for matrix in _winograd_matrices(self.taps, tile)
         )
-        with threads.single_threaded_blas:
-            transformed = of_filter @ filters.reshape(-1, of_filter.shape[1]).T
-        self.filters = transformed.reshape(-1, self.outputs, self.inputs)
+        self.filters = memory.aligned((len(of_filter), self.outputs, self.inputs), self.dtype)
+
+        def transform(a: int, b: int) -> None:
+            taps = filters[a:b].reshape(-1, of_filter.shape[1])
+            np.matmul(of_filter, taps.T, out=self.filters[:, a:b].reshape(len(of_filter), -1))
+
+        in_parallel(self.work, self.outputs, transform)
 
     def analyse(self, tiles: Array, terms: Array) -> None:
         np.matmul(self.of_input, tiles.T, out=terms)
