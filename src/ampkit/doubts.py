@@ -12,7 +12,7 @@ from ampkit.operators.norms import MOST_CORRELATION
 from ampkit.solvers.loop import Outcome
 from ampkit.solvers.starts import Problem
 from ampkit.solvers.state import Belief, Estimate, Solver
-from ampkit.solvers.status import Status
+from ampkit.solvers.status import UNFOUNDED, Status
 
 _MOST_SWAPS = 2000
 _UNMEASURED = 1e5  # an entry's noise over the signal's power
@@ -143,7 +143,7 @@ def weigh(
         blind = blind or A.is_spiky  # a missing row then hides particular entries
     if blind or any(W.correlation > MOST_CORRELATION for W in crossed):
         status[:] = Status.UNSUITABLE_MATRIX
-    unfounded = np.isin(status, [Status.DIVERGED, Status.UNSUITABLE_MATRIX, Status.AMBIGUOUS])
+    unfounded = np.isin(status, UNFOUNDED)
     if unfounded.any():  # claim no more than was known before
         var = np.where(unfounded[:, None, None], np.maximum(var, power), var)
     estimate = evolve(estimate, beliefs=(*estimate.beliefs[:-1], evolve(signal, var=var)))

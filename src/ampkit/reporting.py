@@ -10,6 +10,7 @@ from ampkit.compute.types import Array
 from ampkit.preparation import Prepared
 from ampkit.results import History, Result
 from ampkit.solvers.loop import Outcome
+from ampkit.solvers.status import UNFOUNDED
 
 
 def upright_phase(x: Array) -> Array:
@@ -36,6 +37,7 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
         phase = upright_phase(estimate.signal.x)
     history = outcome.history * unit.ravel() ** np.array([[2], [2], [0], [0]])
     noise = 1 / ew.maximum(signal.precision, 1e-6 * prepared.operator.gain / prepared.problem.power)
+    doubt = ew.average(var) * np.isin(status, UNFOUNDED)[:, None, None]
     means = [belief.x * phase if np.any(phase != 1) else belief.x for belief in estimate.beliefs]
     variances = [*(belief.var for belief in estimate.beliefs[:-1]), var]
     layers = tuple(prepared.signal(mean, layer=k) for k, mean in enumerate(means))
@@ -63,7 +65,7 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
         reason=reason,
         debiased=prepared.signal(signal.field * (noise * phase)),
         debiased_var=prepared.signal(
-            np.broadcast_to(np.maximum(noise, ew.average(var)), signal.x.shape), degree=2
+            np.broadcast_to(np.maximum(noise, doubt), signal.x.shape), degree=2
         ),
         prior=priors if prepared.batched else priors[0],
         channel=channels if prepared.batched else channels[0],

@@ -69,9 +69,13 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
     slack = 1 + 2 * (2 / solver.operator.shape[0]) ** 0.5
     stretches = (1 / slack, 1, slack) if count > 3 * solver.operator.shape[0] else (1,)
 
+    # A few EM steps leave a simple rival short of its best by an amount that grows with the count.
+    # GAMP, which is chosen for speed, would then be slowed by a needlessly rich prior.
+    price = _NATS_PER_PARAMETER + 0.002 * max(count - 1000, 0) * (solver.name == "gamp")
+
     def merit(candidate: Entrywise) -> Array:
         fits = (ew.average(candidate.log_density(r, noise * stretch)) for stretch in stretches)
-        return count * reduce(np.maximum, fits) - _NATS_PER_PARAMETER * candidate.complexity
+        return count * reduce(np.maximum, fits) - price * candidate.complexity
 
     # EM also crawls when the message is blurred, so the incumbent then gets some steps of its own.
     blurred = (typical > 0.2 * power) & (margin == 1) & (not solver.solves_least_squares)

@@ -17,6 +17,9 @@ class Status(StrEnum):
     BELOW_THRESHOLD = "below_threshold"
 
 
+# After these, the variances rest on assumptions that failed.
+UNFOUNDED = [Status.DIVERGED, Status.UNSUITABLE_MATRIX, Status.AMBIGUOUS]
+
 ADVICE = {
     Status.MAX_ITER: (
         "the iteration had not settled after max_iter steps. It is slow or restless near the "
