@@ -64,8 +64,10 @@ def diffract_and_recover(original: Array, masks: int, seed: int) -> Run:
         gaps = estimates - colours * phases.astype(np.complex64)
         errors.append(np.sqrt(np.square(np.abs(gaps)).sum(axis=(1, 2))) / norms)
 
+    # The predicted error is exact under a Gaussian prior, whatever the image's own statistics.
+    prior, learn = ak.priors.Gaussian(complex=True), {"prior.var", "channel.var"}
     fit = ak.recover(
-        A, magnitudes, channel=ak.channels.Magnitude(), callback=measure, progress=True
+        A, magnitudes, prior, ak.channels.Magnitude(), learn=learn, callback=measure, progress=True
     )
     return Run(original, magnitudes, starts[0], fit, np.array(errors))
 
