@@ -1,5 +1,6 @@
 """Passes over a dense matrix that read it once and never copy it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,15 @@ def _flat(matrix: Array) -> tuple[Array, int]:
     return as_strided(matrix, (span,), (matrix.itemsize,), writeable=False), stride
 
 
+def by_parts(real_map: Callable[[Array], Array], values: Array) -> Array:
+    """A real linear map of complex values. Each part is copied, since BLAS needs it contiguous."""
+    return real_map(values.real.copy()) + 1j * real_map(values.imag.copy())
+
+
 def multiply(vectors: Array, matrix: Array) -> Array:
     """vectors @ matrix, without the copy that NumPy makes of a matrix of narrower type."""
     if is_complex(vectors) and not is_complex(matrix):
-        return multiply(vectors.real.copy(), matrix) + 1j * multiply(vectors.imag.copy(), matrix)
+        return by_parts(lambda part: multiply(part, matrix), vectors)
     dtype = np.promote_types(vectors.dtype, matrix.dtype)
     if dtype == matrix.dtype and (matrix.itemsize in matrix.strides):
         return vectors.astype(dtype, copy=False) @ matrix

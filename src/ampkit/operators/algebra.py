@@ -8,6 +8,7 @@ import numpy as np
 
 from ampkit import checks
 from ampkit.compute import elementwise as ew
+from ampkit.compute.matrix import by_parts
 from ampkit.compute.types import Array
 from ampkit.layout import check_chain, grid
 from ampkit.operators.base import Operator
@@ -146,13 +147,13 @@ class RealForm(Operator):
 
     def forward(self, x: Array) -> Array:
         if ew.is_complex(x):
-            return self.forward(x.real.copy()) + 1j * self.forward(x.imag.copy())
+            return by_parts(self.forward, x)
         z = self.original.forward(x).reshape(len(x), 1, -1)
         return np.concatenate([z.real, z.imag], axis=2)
 
     def adjoint(self, z: Array) -> Array:
         if ew.is_complex(z):
-            return self.adjoint(z.real.copy()) + 1j * self.adjoint(z.imag.copy())
+            return by_parts(self.adjoint, z)
         real, imag = np.split(z, 2, axis=2)
         z = (real + 1j * imag).reshape(-1, *grid(self.original.output_shape))
         return self.original.adjoint(z).real.copy()

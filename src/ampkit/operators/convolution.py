@@ -12,6 +12,7 @@ from ampkit.compute import memory, threads
 from ampkit.compute.convolve.fourier import frequency_responses, transform_last_axes
 from ampkit.compute.convolve.planning import Plan, plans
 from ampkit.compute.convolve.product import Product
+from ampkit.compute.matrix import by_parts
 from ampkit.compute.types import Array, Shape
 from ampkit.operators.base import Operator
 from ampkit.operators.factorisation import Eigenbasis, Factorisation
@@ -61,9 +62,7 @@ class Convolution(Operator):
 
     def _apply(self, direction: str, values: Array) -> Array:
         if ew.is_complex(values) and self.dtype.kind != "c":
-            return self._apply(direction, values.real.copy()) + 1j * self._apply(
-                direction, values.imag.copy()
-            )
+            return by_parts(lambda part: self._apply(direction, part), values)
         dtype = np.promote_types(self.dtype, values.dtype)
         if dtype not in self._products:
             filters = self.filters.astype(dtype, copy=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.lanczos import spectral_measure
-from ampkit.compute.matrix import multiply
+from ampkit.compute.matrix import by_parts, multiply
 from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array
 
@@ -86,7 +86,7 @@ class Eigenbasis(Factorisation):
     def whiten(self, values: Array) -> Array:
         """The inverse square root of the Gram matrix, times values."""
         if ew.is_complex(values) and self.operator.dtype.kind != "c":
-            return self.whiten(values.real.copy()) + 1j * self.whiten(values.imag.copy())
+            return by_parts(self.whiten, values)
         gains = (self.eigenvalues > 0) / np.sqrt(self.eigenvalues + 1e-300)
         return self.apply(values, gains[None, None].astype(values.real.dtype))
 

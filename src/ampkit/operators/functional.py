@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute.matrix import by_parts
 from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array, Shape
 from ampkit.layout import grid
@@ -44,9 +45,7 @@ class FromFunctions(Operator):
 
     def _call(self, name: str, values: Array, given: Shape, made: Shape) -> Array:
         if values.dtype.kind == "c" and self.dtype.kind != "c":
-            return self._call(name, values.real, given, made) + 1j * self._call(
-                name, values.imag, given, made
-            )
+            return by_parts(lambda part: self._call(name, part, given, made), values)
         dtype = np.promote_types(values.dtype, self.dtype)
         results = np.empty((len(values), *grid(made)), dtype)
         for result, one in zip(results, values, strict=True):

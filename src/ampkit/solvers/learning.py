@@ -73,6 +73,11 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
     # GAMP, which is chosen for speed, would then be slowed by a needlessly rich prior.
     price = _NATS_PER_PARAMETER + 0.002 * max(count - 1000, 0) * (solver.name == "gamp")
 
+    def refined(candidate: Entrywise, steps: int) -> Entrywise:
+        for _ in range(steps):
+            candidate = _em_step(solver, candidate, field, precision)
+        return candidate
+
     def merit(candidate: Entrywise) -> Array:
         fits = (ew.average(candidate.log_density(r, noise * stretch)) for stretch in stretches)
         return count * reduce(np.maximum, fits) - price * candidate.complexity
@@ -80,16 +85,12 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
     # EM also crawls when the message is blurred, so the incumbent then gets some steps of its own.
     blurred = (typical > 0.2 * power) & (margin == 1) & (not solver.solves_least_squares)
     if ew.any_nonzero(blurred):
-        refined = prior
-        for _ in range(2 * _CONTEST_STEPS):
-            refined = _em_step(solver, refined, field, precision)
-        prior = choose(blurred, refined, prior)
+        prior = choose(blurred, refined(prior, 2 * _CONTEST_STEPS), prior)
     winner, best = prior, None
     for values in prior.rivals(Glance(mean, power, typical, largest, count)):
         rival = evolve(prior, **solver.learns("prior", values))
         # A lone bump starts at its moments, which is where EM would take it.
-        for _ in range(_CONTEST_STEPS if len(rival.landmarks()) > 1 else 0):
-            rival = _em_step(solver, rival, field, precision)
+        rival = refined(rival, _CONTEST_STEPS if len(rival.landmarks()) > 1 else 0)
         best, score = merit(prior) + margin if best is None else best, merit(rival)
         winner, best = choose(score > best, rival, winner), np.fmax(score, best)
     return winner
