@@ -1,5 +1,8 @@
 """Approximate message passing: recover a signal from its measurements, and predict the error."""
 
+import importlib
+from typing import Any
+
 from ampkit import channels, layers, operators, priors, theory
 from ampkit.contracts import check_channel, check_operator, check_prior
 from ampkit.metrics import overlap, relative_error
@@ -31,3 +34,12 @@ __all__ = [
     "state_evolution",
     "theory",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These need Matplotlib or pandas, so they are imported when first used."""
+    if name == "plots":
+        return importlib.import_module("ampkit.plots")
+    if name == "sweep":
+        return importlib.import_module("ampkit.experiments.sweeps").sweep
+    raise AttributeError(f"module 'ampkit' has no attribute {name!r}")
