@@ -1,0 +1,77 @@
+"""Finished trials as a pandas table, and a table as a CSV."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ampkit.experiments import journal
+from ampkit.experiments.values import decode
+
+_ABSENT = object()
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def tabulate(points: Sequence[dict[str, Any]], records: Iterable[journal.Record]) -> pd.DataFrame:
+    """Rows in the grid's order: parameters, trial, seed, results, failure."""
+    rows = [
+        {**points[r.point], "trial": r.trial, "seed": r.seed, **row, "failure": r.failure}
+        for r in sorted(records, key=lambda r: (r.point, r.trial))
+        for row in r.rows or [{}]
+    ]
+    parameters = [name for point in points for name in point]
+    results = [name for row in rows for name in row if name != "failure"]
+    names = dict.fromkeys([*parameters, "trial", "seed", *results])
+    columns = {name: _column([row.get(name, _ABSENT) for row in rows]) for name in names}
+    return pd.DataFrame({**columns, "failure": _objects([row["failure"] for row in rows])})
+
+
+def _objects(values: list[Any]) -> "pd.Series[Any]":
+    return pd.Series(np.fromiter(values, object, len(values)), dtype=object)
+
+
+def _column(values: list[Any]) -> "pd.Series[Any]":
+    """Left to itself, pandas turns integers into floats when one is missing, and None into NaN."""
+    present = [value for value in values if value is not _ABSENT]
+    cells = [None if value is _ABSENT else value for value in values]
+    numeric = all(
+        isinstance(value, int | float | complex | np.number | np.bool_) for value in present
+    )
+    if not (numeric or all(type(value) is str for value in present)):
+        return _objects(cells)
+    column = pd.Series(present, index=[k for k, v in enumerate(values) if v is not _ABSENT])
+    if len(present) < len(values) and column.dtype.kind in "biu":
+        column = column.convert_dtypes()
+    return column.reindex(range(len(values)))
+
+
+def load(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """The trials that a sweep has saved so far. It may still be running."""
+    file = Path(path).expanduser()
+    file.stat()  # raises the usual error if there is none
+    saved = journal.read(file)
+    if saved is None:
+        raise ValueError(f"{path} holds no sweep yet")
+    points = [{k: decode(v) for k, v in point.items()} for point in saved.settings["points"]]
+    return tabulate(points, saved.records.values())
+
+
+def _as_text(value: Any) -> Any:
+    return "'" + value if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write a CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
+    safe = table.copy()
+    for name in safe:
+        if safe[name].dtype.kind in "OU":
+            safe[name] = _objects([_as_text(_in_full(value)) for value in safe[name]]).to_numpy()
+    safe.rename(columns=_as_text).to_csv(path, index=False, lineterminator="\r\n")
+
+
+def _in_full(value: Any) -> Any:
+    """NumPy prints arrays rounded, and long ones in part."""
+    return value.tolist() if isinstance(value, np.ndarray) else value

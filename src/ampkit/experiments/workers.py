@@ -1,0 +1,72 @@
+"""Run calls through joblib, and hand over each result as soon as it is ready."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import joblib
+from joblib.parallel import LokyBackend, get_active_backend
+
+from ampkit.compute import threads
+
+
+def _call(function: Callable[..., Any], arguments: tuple[Any, ...], one_thread: bool) -> Any:
+    with threads.single_threaded_blas if one_thread else nullcontext():
+        return function(*arguments)
+
+
+def as_finished(
+    function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], jobs: int | None
+) -> Iterator[Any]:
+    """function(*arguments) for each of `calls`, in any order, on joblib's active backend."""
+    if not calls:
+        return
+    backend, configured = get_active_backend()
+    workers = min(joblib.effective_n_jobs(jobs or configured or -1), len(calls))
+    one_thread = workers > 1 and not isinstance(backend, LokyBackend)
+    if isinstance(backend, LokyBackend):
+        # Otherwise every worker would inherit the whole of an OMP_NUM_THREADS that is set here.
+        share = max(1, min(threads.count(), joblib.cpu_count() // workers))
+        backend = LokyBackend(nesting_level=backend.nesting_level, inner_max_num_threads=share)
+    elif not backend.supports_return_generator:
+        yield from _in_rounds(function, calls, workers)
+        return
+    # One call to a batch, or a finished result would wait for the rest of its batch. Large arrays
+    # are copied, since read-only maps would make a trial depend on the number of workers.
+    yield from joblib.Parallel(
+        workers if isinstance(backend, LokyBackend) else jobs or configured or -1,
+        backend,
+        return_as="generator_unordered",
+        batch_size=1,
+        max_nbytes=None,
+    )(joblib.delayed(_call)(function, arguments, one_thread) for arguments in calls)
+
+
+def _in_rounds(
+    function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], workers: int
+) -> Iterator[Any]:
+    """For a backend that returns only whole lists, and may not pickle lambdas: multiprocessing."""
+    task = joblib.wrap_non_picklable_objects(lambda k: _call(function, calls[k], workers > 1))
+    with joblib.Parallel(workers, max_nbytes=None) as parallel:
+        for start in range(0, len(calls), workers):
+            numbers = range(start, min(start + workers, len(calls)))
+            yield from parallel(joblib.delayed(task)(k) for k in numbers)
+
+
+@contextmanager
+def progress_bar(show: bool, done: int, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call after each trial, with the number of failures so far."""
+    if not show:
+        yield lambda failures: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), "{task.description}")
+    clock = progress.TimeRemainingColumn(elapsed_when_finished=True)
+    console = Console(stderr=True)
+    with progress.Progress(*columns, clock, console=console, redirect_stdout=False) as bar:
+        task = bar.add_task("trials", total=total, completed=done)
+        yield lambda failures: bar.update(
+            task, advance=1, description=f"trials, {failures} failed" if failures else "trials"
+        )
