@@ -9,7 +9,7 @@ from ampkit.metrics import overlap, relative_error
 from ampkit.recovery import recover, spectral
 from ampkit.results import History, Iterate, Result, SpectralResult
 from ampkit.solvers.status import ConvergenceWarning, Status
-from ampkit.theory import state_evolution
+from ampkit.theory import state_evolution, thresholds
 
 __version__ = "0.1.0"
 
@@ -33,6 +33,7 @@ __all__ = [
     "spectral",
     "state_evolution",
     "theory",
+    "thresholds",
 ]
 
 

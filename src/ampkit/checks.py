@@ -34,6 +34,16 @@ def real(name: str, value: Any, interval: str = "(-inf, inf)") -> float:
     return found
 
 
+def positive(name: str, value: Any) -> Array:
+    """A positive number or an array of them, as float64."""
+    values = finite(name, array(name, value))
+    if values.dtype.kind == "c":
+        raise TypeError(f"{name} must be real, found {values.flat[0]}")
+    if not (values > 0).all():
+        raise ValueError(f"{name} must be in (0, inf), found {values.min():g}")
+    return values.astype(float)
+
+
 def count(name: str, value: Any, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, found {value!r}")

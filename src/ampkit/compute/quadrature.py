@@ -2,13 +2,32 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
 from ampkit.compute.types import Array
 
 REACH = 10  # standard deviations; the mass beyond is 1e-23
+
+
+_extra_order = ContextVar("extra_order", default=0)
+
+
+@contextmanager
+def refined() -> Iterator[None]:
+    """Raise the order of every rule, to measure the error of the usual ones."""
+    token = _extra_order.set(3)
+    try:
+        yield
+    finally:
+        _extra_order.reset(token)
+
+
+def raised(order: int) -> int:
+    return order + _extra_order.get()
 
 
 @functools.cache
@@ -19,7 +38,7 @@ def _unit_rule(order: int) -> tuple[Array, Array]:
 
 def panels(edges: Array, order: int = 8) -> tuple[Array, Array]:
     """Nodes and weights over the panels between `edges`, which rise along the last axis."""
-    nodes, weights = _unit_rule(order)
+    nodes, weights = _unit_rule(raised(order))
     widths = np.diff(edges)[..., None]
     shape = (*edges.shape[:-1], -1)
     return (edges[..., :-1, None] + widths * nodes).reshape(shape), (widths * weights).reshape(
@@ -31,8 +50,12 @@ def around(
     bumps: Iterable[tuple[float, float]], low: float = -math.inf, coarse: bool = False
 ) -> tuple[Array, Array]:
     """A rule that resolves each (centre, standard deviation), on the line above `low`."""
-    steps = np.linspace(-8, 8, 17) if coarse else np.linspace(-REACH, REACH, 4 * REACH + 1)
-    edges = np.concatenate([centre + width * steps for centre, width in set(bumps)])
+    reach, widest, meshes = (8, 1.5, []) if coarse else (REACH, 0.6, [])
+    for centre, width in set(bumps):
+        step = 2.0 ** math.floor(math.log2(widest * width))  # so that bumps share their edges
+        count = math.ceil(reach * width / step)
+        meshes.append(step * (round(centre / step) + np.arange(-count, count + 1.0)))
+    edges = np.concatenate(meshes)
     return panels(np.unique(np.maximum(edges, low)), 6 if coarse else 8)
 
 

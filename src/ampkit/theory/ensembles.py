@@ -2,12 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute.types import Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,10 +20,29 @@ class Ensemble(ABC):
     def __post_init__(self) -> None:
         checks.real("observed", self.observed, "(0, 1]")
 
+    @property
+    def most_delta(self) -> float:
+        return math.inf
+
+    def checked(self, delta: Any) -> Array:
+        deltas = checks.positive("delta", delta)
+        if deltas.max() > self.most_delta:
+            raise ValueError(f"delta must be at most {self.most_delta:g}, found {deltas.max():g}")
+        return deltas
+
+    def rows(self, delta: Array) -> Array:
+        """Rows per unknown, observed or not."""
+        return delta / self.observed
+
+    def echo_share(self, delta: Array) -> Array:
+        """How much of a message to x comes back to the entries of z that sent it."""
+        raise ValueError(
+            f"thresholds and fixed points need an iid or unitary ensemble, found "
+            f"{type(self).__name__}: use state_evolution, which takes an array of delta too"
+        )
+
     @abstractmethod
-    def linear_stage(
-        self, rows: float, x_precision: float, z_precision: float
-    ) -> tuple[float, float]:
+    def linear_stage(self, rows: Array, x_precision: Array, z_precision: Array) -> Array:
         """VAMP's new precision on x and variance on z, for `rows` per unknown."""
 
 
@@ -30,32 +50,48 @@ class Ensemble(ABC):
 class Independent(Ensemble):
     """Independent zero-mean entries, whose spectrum is the Marchenko-Pastur law."""
 
-    def linear_stage(
-        self, rows: float, x_precision: float, z_precision: float
-    ) -> tuple[float, float]:
+    def echo_share(self, delta: Array) -> Array:
+        return np.zeros(np.shape(delta))
+
+    def linear_stage(self, rows: Array, x_precision: Array, z_precision: Array) -> Array:
         # The posterior variance u of x solves 1/u = x_precision + rows/(u + 1/z_precision).
         slope = x_precision + (rows - 1) * z_precision
-        root = math.hypot(slope, 2 * math.sqrt(x_precision * z_precision))
-        var = 2 / (root + slope) if slope > 0 else (root - slope) / (2 * x_precision * z_precision)
+        size = np.hypot(slope, 2 * np.sqrt(x_precision * z_precision)) + np.abs(slope)
+        var = np.where(slope > 0, 2 / size, size / (2 * x_precision * z_precision + 1e-300))
         return rows * z_precision / (1 + z_precision * var), var
 
 
 @dataclass(frozen=True)
 class Unitary(Ensemble):
-    """Orthogonal columns in general position (orthogonal rows if there are fewer of them).
+    """Orthogonal columns in general position (orthogonal rows if there are fewer of them)."""
 
-    This describes coded diffraction with unit masks: L masks with missing pixels are
-    ``Unitary(observed=delta / L)``.
-    """
+    def echo_share(self, delta: Array) -> Array:
+        return 1 / np.maximum(self.rows(delta), 1)
 
-    def linear_stage(
-        self, rows: float, x_precision: float, z_precision: float
-    ) -> tuple[float, float]:
-        if rows < 1:
-            return rows * z_precision / (
-                1 + (1 - rows) * z_precision / x_precision
-            ), 1 / x_precision
-        return rows * z_precision, 1 / (x_precision + (rows - 1) * z_precision)
+    def linear_stage(self, rows: Array, x_precision: Array, z_precision: Array) -> Array:
+        lacking, spare = np.maximum(1 - rows, 0), np.maximum(rows - 1, 0)
+        return (
+            rows * z_precision / (1 + lacking * z_precision / x_precision),
+            1 / (x_precision + spare * z_precision),
+        )
+
+
+@dataclass(frozen=True)
+class Masks(Unitary):
+    """Coded diffraction with `count` unit masks, of whose pixels a share delta/count is kept."""
+
+    count: int
+    observed: float = field(default=1.0, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        checks.count("count", self.count)
+
+    @property
+    def most_delta(self) -> float:
+        return self.count
+
+    def rows(self, delta: Array) -> Array:
+        return np.full(np.shape(delta), float(self.count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +108,20 @@ class Spectrum(Ensemble):
         if values.dtype.kind == "c" or (values < 0).any() or not values.any():
             raise ValueError("singular_values must be non-negative, and not all zero")
 
-    def linear_stage(
-        self, rows: float, x_precision: float, z_precision: float
-    ) -> tuple[float, float]:
-        squares, rank = np.square(self.singular_values, dtype=float), min(rows, 1)
-        squares *= rows / rank / squares.mean()
+    def linear_stage(self, rows: Array, x_precision: Array, z_precision: Array) -> Array:
+        rank, squares = np.minimum(rows, 1), np.square(np.ravel(self.singular_values), dtype=float)
+        squares = np.multiply.outer(squares / squares.mean(), rows / rank)
         gains = rank / (x_precision + z_precision * squares)
-        free, spread = x_precision * gains.mean(), (gains * squares).mean()
-        return x_precision * z_precision * spread / (free + (1 - rank)), spread / (
-            free + (rows - rank)
+        free, spread = x_precision * gains.mean(axis=0), (gains * squares).mean(axis=0)
+        return (
+            x_precision * z_precision * spread / (free + (1 - rank)),
+            spread / (free + (rows - rank)),
         )
+
+
+def as_ensemble(ensemble: Any) -> Ensemble:
+    if ensemble is None or isinstance(ensemble, str):
+        name = checks.choice("ensemble", ensemble or "iid", ("iid", "unitary"))
+        return Unitary() if name == "unitary" else Independent()
+    checks.instance("ensemble", ensemble, Ensemble, "theory.Unitary()")
+    return ensemble  # type: ignore[no-any-return]

@@ -1,8 +1,11 @@
 """State evolution: the error of each iterate, in the limit of large problems."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,31 +16,36 @@ from ampkit.operators import Coupling
 from ampkit.priors import Prior
 from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.status import ConvergenceWarning
-from ampkit.theory.ensembles import Ensemble, Independent, Unitary
-from ampkit.theory.scalar import information, spectral_law
+from ampkit.theory import recursions
+from ampkit.theory.ensembles import Ensemble, Independent, Unitary, as_ensemble
+from ampkit.theory.recursions import EXACT
+from ampkit.theory.responses import ChannelResponse, PriorResponse
+from ampkit.theory.scalar import information, quadrature_error, report_inaccuracy, spectral_law
 from ampkit.theory.stack import Stack
 
 _MAX_ITER = 20_000
 _TOLERANCE = 1e-8  # on the relative distance to the fixed point
-_EXACT = 1e-14  # an error this far below the signal's power counts as exact recovery
 _INFORMED = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """Entry t describes iterate t of ``recover(..., learn=False, damping=0)``; 0 is the start."""
+    """Entry t describes iterate t of ``recover(..., learn=False, damping=0)``; 0 is the start.
+
+    If delta was an array, its axes come last in every field.
+    """
 
     mse: Array
     overlap: Array  # squared correlation of the iterate with the signal
     layer_mse: Array  # by iteration and layer, latent first; the last column is mse
     block_mse: Array  # by iteration and column block of a coupling; their mean is mse
-    converged: bool  # whether the last entry is the fixed point
+    converged: Any  # whether the last entry is the fixed point
 
 
 def state_evolution(
     prior: Prior,
     channel: Channel,
-    delta: float,
+    delta: Any,
     *,
     ensemble: Ensemble | Coupling | str | None = None,
     solver: str = "auto",
@@ -53,7 +61,7 @@ def state_evolution(
         The true model, which the solver knows. The matrix is complex if the prior is. Of a
         network's weights, only the shape and mean square are used.
     delta
-        Observed measurements per unknown.
+        Observed measurements per unknown: a number, or an array for a whole curve.
     ensemble
         "iid" (the default), "unitary", an `ampkit.theory.Ensemble`, or an `operators.Coupling`,
         whose rates are scaled to give delta.
@@ -69,17 +77,13 @@ def state_evolution(
     """
     checks.instance("prior", prior, Prior, "priors.Gaussian()")
     checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
-    delta = checks.real("delta", delta, "(0, inf)")
-    if ensemble is None or isinstance(ensemble, str):
-        name = checks.choice("ensemble", ensemble or "iid", ("iid", "unitary"))
-        ensemble = Unitary() if name == "unitary" else Independent()
     coupling = Coupling([[1]], 1)
     if isinstance(ensemble, Coupling):
         coupling, ensemble, solvers = ensemble, Independent(), ["gamp"]
         if prior.parts[1]:
             raise ValueError("a coupling needs an entrywise prior, found a Network")
     else:
-        checks.instance("ensemble", ensemble, Ensemble, "theory.Unitary()")
+        ensemble = as_ensemble(ensemble)
         solvers = ["gamp", "vamp"] if isinstance(ensemble, Independent) else ["vamp"]
     if prior.parts[1] and (solver == "vamp" or "gamp" not in solvers):
         raise ValueError("a Network has a state evolution only for GAMP on an iid matrix")
@@ -91,92 +95,93 @@ def state_evolution(
     if preprocess is not None and init != "spectral":
         raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
 
-    stack, rows = Stack(prior), delta / ensemble.observed
-    precision = 0.0
-    if init == "spectral":
-        if coupling.profile.size > 1 or not isinstance(ensemble, Independent | Unitary):
-            raise ValueError("the spectral start has a theory only for iid and unitary ensembles")
-        unitary = isinstance(ensemble, Unitary)
-        law = spectral_law(
-            channel, stack.power, prior.is_complex, preprocess, rows, ensemble.observed, unitary
-        )
-        overlap = law.solve()[1]
-        precision = overlap / (1 - overlap) / stack.power
-    errors = stack.errors(None)
-    if init == "informed":
-        precision = 1 / (_INFORMED * stack.power)
-        errors = stack.errors(_INFORMED)
-    if precision:
-        errors = stack.descend(errors, precision)
-
-    def curvature(var: float) -> float:
-        var = min(max(var, _EXACT**2 * stack.power), stack.power)
-        return ensemble.observed * information(channel, var, stack.power, prior.is_complex)
-
-    if solver == "gamp":
-        steps = _gamp(stack, curvature, coupling, rows, errors)
+    if init == "spectral" and (
+        coupling.profile.size > 1 or not isinstance(ensemble, Independent | Unitary)
+    ):
+        raise ValueError("the spectral start has a theory only for iid and unitary ensembles")
+    deltas, stack = ensemble.checked(delta), Stack(prior)
+    psi: Callable[[Array], Array] = np.vectorize(
+        partial(information, channel, power=stack.power, is_complex=prior.is_complex), [float]
+    )
+    # Tables repay their making if they are read for many values of delta at once.
+    together = deltas.size > 2 and not stack.stages
+    if together:
+        stack.mmse = PriorResponse.of(stack.latent).mmse
+        psi = ChannelResponse(channel, stack.power, prior.is_complex).information
     else:
-        steps = _vamp(stack, curvature, ensemble, rows, errors, precision)
-    path, converged = _follow(steps, stack.power, max_iter)
+        stack.mmse = np.vectorize(stack.mmse, [float])
+
+    def start(delta: float) -> float:
+        """The precision of the first message to x."""
+        if init != "spectral":
+            return 1 / (_INFORMED * stack.power) if init == "informed" else 0.0
+        rows, unitary = float(ensemble.rows(delta)), isinstance(ensemble, Unitary)
+        overlap = spectral_law(
+            channel, stack.power, prior.is_complex, preprocess, rows, delta / rows, unitary
+        ).solve()[1]
+        return overlap / (1 - overlap) / stack.power
+
+    def run(deltas: Array) -> tuple[Array, Array]:
+        precision = np.array([start(delta) for delta in deltas.tolist()])
+        errors = np.outer(stack.errors(_INFORMED if init == "informed" else None), deltas**0)
+        if precision.any():
+            errors = np.where(precision > 0, stack.descend(errors, precision), errors)
+        if solver == "gamp":
+            steps = recursions.gamp(stack, psi, coupling, deltas, errors)
+        else:
+            steps = recursions.vamp(stack, psi, ensemble, deltas, errors, precision)
+        return _follow(steps, stack.power, max_iter)
+
+    path, converged = _side_by_side(
+        [run(part) for part in deltas.reshape(1 if together else deltas.size, -1)]
+    )
+    if not together:
+        _check_quadrature(stack, psi, path, (prior, channel))
+    if max_iter is None and not converged.all():
+        warnings.warn(
+            f"State evolution has not settled in {_MAX_ITER} steps: delta = "
+            f"{deltas.flat[converged.argmin()]:g} is next to a threshold. "
+            "theory.fixed_points gives the limit.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    path = path.reshape(path.shape[:-1] + deltas.shape)
     mse = path[:, :, -1].mean(axis=1)
     overlap = np.maximum(1 - mse / stack.power, 0)
+    converged = converged.reshape(deltas.shape) if deltas.ndim else converged.item()
     return Trajectory(mse, overlap, path.mean(axis=1), path[:, :, -1], converged)
 
 
-def _gamp(
-    stack: Stack,
-    curvature: Callable[[float], float],
-    coupling: Coupling,
-    rows: float,
-    errors: Array,
-) -> Iterator[Array]:
-    rates, table = (
-        coupling.rates * rows / coupling.delta,
-        np.tile(errors, (coupling.profile.shape[1], 1)),
-    )
-    while True:
-        yield table
-        curvatures = np.array([curvature(var) for var in coupling.profile @ table[:, -1]])
-        precisions = (rates * curvatures) @ coupling.profile
-        table = np.array(
-            [stack.descend(*block) for block in zip(table, precisions.tolist(), strict=True)]
-        )
-
-
-def _vamp(
-    stack: Stack,
-    curvature: Callable[[float], float],
-    ensemble: Ensemble,
-    rows: float,
-    errors: Array,
-    precision: float,
-) -> Iterator[Array]:
-    z_precision = precision / rows
-    if isinstance(ensemble, Independent):  # as GAMP's state is handed over
-        z_precision /= max(1 - errors[-1] * z_precision, _EXACT)
-    while True:
-        yield errors[None]
-        error = max(errors[-1], _EXACT**2 * stack.power)
-        x_precision = max(1 - error * precision, _EXACT) / error
-        var = ensemble.linear_stage(rows, x_precision, z_precision)[1]
-        z_precision = curvature(var)
-        z_precision /= max(1 - var * z_precision, _EXACT)
-        precision = ensemble.linear_stage(rows, x_precision, z_precision)[0]
-        errors = stack.descend(errors, precision)
-
-
-def _follow(tables: Iterator[Array], power: float, max_iter: int | None) -> tuple[Array, bool]:
-    """Errors by iteration, block and layer, and whether the last are the fixed point."""
+def _follow(tables: Iterator[Array], power: float, max_iter: int | None) -> tuple[Array, Array]:
+    """Errors by iteration, block, layer and delta, and whether the last are fixed points."""
     steps = _MAX_ITER if max_iter is None else checks.count("max_iter", max_iter, least=0)
-    path, converged, change = [next(tables)], False, 0.0
-    while len(path) <= steps and not (converged and max_iter is None):
-        path.append(next(tables))
-        old, new = path[-2:]
-        previous, change = change, float(np.max(np.abs(new - old) / (new + _EXACT**2 * power)))
+    path = [next(tables)]
+    converged, change = np.zeros(path[0].shape[-1], bool), 0.0
+    while len(path) <= steps and not (max_iter is None and converged.all()):
+        old, new = path[-1], next(tables)
+        path.append(new)
+        previous, change = change, (np.abs(new - old) / (new + EXACT**2 * power)).max(axis=(0, 1))
         # Near a threshold the steps are tiny for a long time: extrapolate those still to come.
-        settled = change <= max(_TOLERANCE * (1 - change / previous) if previous else 0, 1e-12)
-        converged = bool(settled or max(old[:, -1].max(), new[:, -1].max()) < _EXACT * power)
-    if not converged and max_iter is None:
-        message = f"State evolution has not settled in {steps} steps: delta is next to a threshold."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        converged |= (change * previous < _TOLERANCE * (previous - change)) | (change <= 1e-12)
+        converged |= np.maximum(old[:, -1], new[:, -1]).max(axis=0) < EXACT * power
     return np.array(path), converged
+
+
+def _side_by_side(runs: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Paths joined along their last axis. Those that end early keep their last value."""
+    times = np.arange(max(len(path) for path, _ in runs))
+    paths = [path.take(times, axis=0, mode="clip") for path, _ in runs]
+    return np.concatenate(paths, axis=-1), np.concatenate([converged for _, converged in runs])
+
+
+def _check_quadrature(
+    stack: Stack, psi: Callable[[Array], Array], path: Array, model: object
+) -> None:
+    """Repeat an early and the last step with finer rules."""
+
+    def next_error(t: float) -> float:
+        errors = path[int(t), 0, :, -1:]
+        precision = psi(np.clip(errors[-1], EXACT * stack.power, stack.power))
+        return math.log(stack.descend(errors, precision)[-1].item() + 1e-6 * stack.power)
+
+    report_inaccuracy(quadrature_error(next_error, {min(1, len(path) - 1), len(path) - 1}), model)

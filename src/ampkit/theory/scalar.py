@@ -1,18 +1,53 @@
 """The one-dimensional averages that state evolution iterates."""
 
+import functools
+import warnings
+from collections.abc import Callable, Iterable
+
 import numpy as np
 
 from ampkit.channels import Channel
-from ampkit.priors import Entrywise
+from ampkit.compute import elementwise as ew
+from ampkit.compute import quadrature
+from ampkit.compute.types import Number
+from ampkit.priors import Discrete, Entrywise
 from ampkit.solvers.spectral_law import Law, Preprocess, apply_preprocess, relative_power
+from ampkit.solvers.status import ConvergenceWarning
+
+TOLERANCE = 1e-3  # relative: less accuracy than this is reported
+
+
+@functools.lru_cache(maxsize=16)
+def _axes(atoms: tuple[tuple[float, Number], ...]) -> list[Entrywise] | None:
+    """The real and imaginary parts of an alphabet, if they are independent as in QAM."""
+    chances, values = map(np.array, zip(*atoms, strict=True))
+    levels, places = zip(
+        *(np.unique(part, return_inverse=True) for part in (values.real, values.imag)), strict=True
+    )
+    joint = np.zeros([len(each) for each in levels])
+    joint[places] = chances
+    shares = joint.sum(axis=1), joint.sum(axis=0)
+    if min(joint.shape) < 2 or not np.allclose(joint, np.outer(*shares), 0, 1e-13):
+        return None
+    return [Discrete(each.tolist(), share) for each, share in zip(levels, shares, strict=True)]
+
+
+def split_variance(prior: Entrywise, precision: float) -> tuple[float, float]:
+    """The parts of x's variance that x + N(0, 1/precision) leaves and explains."""
+    if prior.is_complex and prior.atoms and (axes := _axes(tuple(prior.atoms))):
+        left, explained = np.sum([split_variance(axis, 2 * precision) for axis in axes], axis=0)
+        return float(left), float(explained)
+    r, weights = prior.observations(precision)
+    means, variances = prior.moments(r * precision, precision)
+    explained = ew.abs2(means - prior.moments(0.0, 0.0)[0])
+    return float(np.sum(weights * variances)), float(np.sum(weights * explained))
 
 
 def mmse(prior: Entrywise, precision: float) -> float:
     """The least mean squared error of x given x + N(0, 1/precision)."""
     if precision <= 0:
         return float(prior.moments(0.0, 0.0)[1])
-    r, weights = prior.observations(precision)
-    return float(np.sum(weights * prior.moments(r * precision, precision)[1]))
+    return split_variance(prior, precision)[0]
 
 
 def information(
@@ -23,6 +58,24 @@ def information(
     y, p, weights = channel.outcomes(power - var, total, is_complex)
     # This has the mean of the curvature, and no cancellation where that mean is small.
     return float(np.sum(weights * np.abs(channel.score(y, p, total)[0]) ** 2))
+
+
+def quadrature_error(logarithm: Callable[[float], float], points: Iterable[float]) -> float:
+    """The most that finer rules change the logarithm of an average, at these points."""
+    points = list(points)
+    values = np.array([logarithm(point) for point in points])
+    with quadrature.refined():
+        return float(np.max(np.abs(values - [logarithm(point) for point in points]), initial=0))
+
+
+def report_inaccuracy(error: float, model: object) -> None:
+    if not error <= TOLERANCE:
+        warnings.warn(
+            f"Quadrature for {model!r} missed its tolerance of {TOLERANCE:g}: the theory may be "
+            f"off by {error:.1e}, relatively. The model likely has a jump or a very narrow peak.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
 
 
 def spectral_law(

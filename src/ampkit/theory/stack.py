@@ -1,5 +1,8 @@
 """State evolution inside a prior: from a precision on the signal to the error of every layer."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from ampkit.compute.types import Array
@@ -56,6 +59,7 @@ class Stack:
 
     def __init__(self, prior: Prior) -> None:
         self.latent, layers = prior.parts
+        self.mmse: Callable[[Array], Array] = partial(mmse, self.latent)
         self.power = float(self.latent.power)
         self.stages, self._moments = [], [(self.power, mmse(self.latent, 0))]
         for layer in layers:
@@ -68,10 +72,10 @@ class Stack:
         powers, variances = np.array(self._moments).T
         return variances if share_of_power is None else share_of_power * powers
 
-    def descend(self, errors: Array, precision: float) -> Array:
+    def descend(self, errors: Array, precision: Array) -> Array:
         """The errors after a message of this precision has passed from the signal to the latent."""
         new = np.empty_like(errors)
         for k, stage in reversed(list(enumerate(self.stages))):
-            precision, new[k + 1] = stage.step(errors[k].item(), precision)
-        new[0] = mmse(self.latent, precision)
+            precision, new[k + 1] = stage.step(errors[k].item(), np.asarray(precision).item())
+        new[0] = self.mmse(precision)
         return new

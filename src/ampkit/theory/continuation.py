@@ -1,0 +1,104 @@
+"""A network's response to a message, by following the curve of its inner fixed points.
+
+The error is not always a function of the message's precision, since a sparse or discrete latent
+can have a phase transition of its own. The curve is therefore followed by its length.
+"""
+
+import math
+
+import numpy as np
+
+from ampkit.compute.interpolation import Table
+from ampkit.compute.types import Array
+from ampkit.theory.responses import PriorResponse
+from ampkit.theory.scalar import quadrature_error, report_inaccuracy
+from ampkit.theory.stack import Stack
+
+_FIRST_PRECISION, _LAST_PRECISION, _LAST_ERROR = 1e-6, 1e11, 1e-11
+_BEND = 0.01  # how far a step may end from the tangent, in logarithms
+_NUDGE = 1e-4
+_MOST_STEPS = 2000
+
+
+def _ascend(stack: Stack, logs: Array) -> Array:
+    """For each layer's log-precision: how far those below the top are from what is sent to them,
+    then the logarithm of the signal's error.
+    """
+    precisions, gaps = np.exp(logs).tolist(), []
+    error = stack.mmse(precisions[0])
+    for stage, below, above in zip(stack.stages, precisions, precisions[1:], strict=False):
+        sent, error = stage.step(error, above)
+        gaps.append(math.log(max(sent, 1e-300) / below))
+    return np.array([*gaps, math.log(max(error, 1e-300))])
+
+
+def _slopes(stack: Stack, logs: Array, values: Array) -> Array:
+    nudged = [_ascend(stack, logs + _NUDGE * unit) for unit in np.eye(len(logs))]
+    return (np.array(nudged) - values).T / _NUDGE
+
+
+def _settle(stack: Stack, logs: Array, slopes: Array, normal: Array) -> tuple[Array, Array] | None:
+    """The point of the curve in the plane through `logs`, and its values; by Broyden's method."""
+    matrix, values = np.vstack([slopes[:-1], normal]), _ascend(stack, logs)
+    for _ in range(12):
+        if np.abs(values[:-1]).max() < 1e-7:
+            return logs, values
+        move = np.linalg.lstsq(matrix, -np.append(values[:-1], 0))[0]
+        if not 0 < np.abs(move).max() < 1:
+            return None
+        logs = logs + move
+        values = _ascend(stack, logs)
+        matrix[:-1] += np.outer(values[:-1], move) / (move @ move)
+    return (logs, values) if np.abs(values[:-1]).max() < 1e-5 else None
+
+
+def _first_point(stack: Stack, precision: float) -> Array:
+    errors, logs = stack.errors(None), [math.log(precision)]
+    for k, stage in reversed(list(enumerate(stack.stages))):
+        precision = stage.step(errors[k].item(), precision)[0]
+        logs.append(math.log(precision))
+    return np.array(logs[::-1])
+
+
+def network_response(stack: Stack) -> PriorResponse:
+    variance = stack.errors(None)[-1].item()
+    logs = _first_point(stack, _FIRST_PRECISION / variance)
+    values, tangent = _ascend(stack, logs), np.ones(len(logs))
+    path, step = [(0.0, logs, values[-1])], 0.5
+    while math.exp(logs[-1]) * variance < _LAST_PRECISION and values[-1] > math.log(
+        _LAST_ERROR * variance
+    ):
+        slopes = _slopes(stack, logs, values)
+        direction = np.linalg.svd(slopes[:-1])[2][-1]
+        tangent = direction * np.sign(direction @ tangent)
+        while True:
+            guess, bend = logs + step * tangent, math.inf
+            if found := _settle(stack, guess, slopes, tangent):
+                surprise = found[1][-1] - values[-1] - step * slopes[-1] @ tangent
+                bend = max(np.abs(found[0] - guess).max(), abs(surprise) / 3)
+            if found and bend < 2 * _BEND:
+                break
+            step /= 2
+            if step < 1e-4 or len(path) > _MOST_STEPS:
+                raise ValueError("this network's fixed points could not be followed")
+        # The arc is longer than its chord, by a term that keeps the tables smooth.
+        chord = np.linalg.norm(found[0] - logs)
+        length = chord + (chord**2 - step**2) / (6 * chord)
+        logs, values = found
+        path.append((path[-1][0] + length, logs, values[-1]))
+        step = min(step * min(math.sqrt(_BEND / (bend + 1e-9)), 1.3), 2.0)
+
+    lengths, points, log_errors = map(np.array, zip(*path, strict=True))
+    precisions, errors = np.exp(points[:, -1]), np.exp(log_errors)
+    # No estimate explains less than the best linear one.
+    linear = variance * (precisions * variance) / (1 + precisions * variance)
+    odds = Table(lengths, log_errors - np.log(np.maximum(variance - errors, linear)))
+    strength = Table(lengths, points[:, -1] + math.log(stack.power))
+    middle = points[np.abs(log_errors - math.log(0.1 * variance)).argmin()]
+    accuracy = max(
+        quadrature_error(lambda _: _ascend(stack, middle)[-1], [0.0]),
+        strength.errors.max(),
+        (odds.errors * (1 - errors[1:] / variance)).max(),
+    )
+    report_inaccuracy(accuracy, "the network")
+    return PriorResponse(strength, odds, stack.power, variance / stack.power, accuracy)
