@@ -3,9 +3,11 @@
 import typer
 
 from ampkit.cli.demo import demo
+from ampkit.cli.reproduce import reproduce
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
+app.command()(reproduce)
 
 
 @app.callback()
