@@ -197,6 +197,21 @@ def test_other_files_are_left_alone(content, message, tmp_path):
     assert (tmp_path / "f").read_bytes() == content
 
 
+def test_an_edited_file_is_read_or_its_line_named(tmp_path):
+    path = tmp_path / "sweep.jsonl"
+    table, text = sweep(draw, GRID, path=path), path.read_text()
+    path.write_text(text.replace('"point": 1, "trial": 0,', '"point": 1.0, "trial": 0.0,'))
+    assert_frame_equal(load(path), table)
+    for old, new, message in [
+        ('"point": 1,', '"point": 6,', "line 3 .* delete it"),
+        ('"point": 1, "trial": 0', '"point": 1, "trial": 1', "line 3 .* delete it"),
+        ('"digests":', '"digests"', "line 1 .* held the settings"),
+    ]:
+        path.write_text(text.replace(old, new))
+        with pytest.raises(ValueError, match=message):
+            load(path)
+
+
 def test_text_stays_text_in_a_csv(tmp_path):
     texts = ["=1+1", "@SUM(A1)", "-2+3", 'a,"b"\nc', "d\r=e", "plain"]
     write_csv(sweep(lambda s, rng: {"=n": -1.5}, {"s": texts}), tmp_path / "t.csv")

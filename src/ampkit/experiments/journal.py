@@ -48,23 +48,25 @@ def read(path: Path) -> Saved | None:
             if settings is None:
                 settings, version = data, data["version"]
             else:
-                record = _record(data)
+                record = _record(data, settings)
                 records[record.point, record.trial] = record
         except (ValueError, KeyError, TypeError, AttributeError):
             if not line.endswith(b"\n"):  # torn by a kill
                 break
-            raise ValueError(
-                f"line {number} of {path} is damaged: delete it to run that trial again"
-            ) from None
+            advice = "delete it to run that trial again" if intact else "it held the settings"
+            raise ValueError(f"line {number} of {path} is damaged: {advice}") from None
         if version != _VERSION:
-            raise ValueError(f"{path} has format version {version}; this ampkit reads {_VERSION}")
+            raise ValueError(f"{path} has format version {version!r}; this ampkit reads {_VERSION}")
         intact = start + len(line.rstrip())
     return None if settings is None else Saved(settings, records, intact)
 
 
-def _record(data: dict[str, Any]) -> Record:
+def _record(data: dict[str, Any], settings: dict[str, Any]) -> Record:
+    # `index` takes 2.0 for 2, and refuses a trial that is not of this sweep.
+    point = range(len(settings["points"])).index(data["point"])
+    trial = range(int(settings["trials"])).index(data["trial"])
     rows = [{name: decode(value) for name, value in row.items()} for row in data["rows"]]
-    return Record(data["point"], data["trial"], data["seed"], rows, data["failure"])
+    return Record(point, trial, int(data["seed"]), rows, data["failure"])
 
 
 def begin(path: Path, settings: dict[str, Any]) -> None:
