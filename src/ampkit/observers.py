@@ -35,7 +35,8 @@ def observer(
             for values, belief in zip(latest, estimate.beliefs, strict=True):
                 values[running] = belief.x
             layers = tuple(prepared.signal(values, layer=k) for k, values in enumerate(latest))
-            callback(Iterate(iteration, layers[-1], prepared.each(mse.copy()), layers))
+            error = prepared.each(mse.copy()) if prepared.joint is None else mse.mean().item()
+            callback(Iterate(iteration, layers[-1], error, layers))
 
     with ExitStack() as stack:
         if progress:

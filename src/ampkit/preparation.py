@@ -14,6 +14,7 @@ from ampkit.compute.types import Array
 from ampkit.layout import check_chain, from_grid, to_grid
 from ampkit.operators import Operator, as_operator
 from ampkit.priors import Prior
+from ampkit.priors.rows import RowPrior
 from ampkit.solvers.starts import Problem
 from ampkit.solvers.state import Readings
 
@@ -29,6 +30,8 @@ class Prepared:
     learn: frozenset[str]
     unit: Array  # the user's x is unit times the solver's
     batched: bool
+    # If the batch is the columns of one problem: the user's prior, of which `prior` is their share.
+    joint: Prior | None = None
 
     def signal(self, values: Array, degree: int = 1, layer: int = -1) -> Array:
         """A solver's x (or, with degree 2, its variance) in the user's units and shape."""
@@ -41,6 +44,12 @@ class Prepared:
         shapes.append(self.operator.input_shape)
         return from_grid(values, shapes[layer], self.batched)
 
+    def rows(self) -> RowPrior | None:
+        """The prior over rows, if there is one, with a q x q covariance in the solver's units."""
+        if self.joint is None or (rows := self.joint.rows) is None:
+            return None
+        return evolve(rows, covariance=rows.matrix(len(self.unit)) / self.unit.max() ** 2)
+
     def some(self, problems: Array) -> Problem:
         return self.problem if len(problems) == len(self.unit) else take(self.problem, problems)
 
@@ -50,7 +59,7 @@ class Prepared:
 
 
 def _learned_names(learn: Any, prior: Prior, channel: Channel) -> set[str]:
-    known = {f"prior.{n}" for n in prior.parts[0].learnable} | {
+    known = {f"prior.{n}" for n in (prior.rows or prior.parts[0]).learnable} | {
         f"channel.{n}" for n in channel.learnable
     }
     if isinstance(learn, bool | np.bool_):
@@ -105,8 +114,11 @@ def _check_range(name: str, size: Array, dtype: Any) -> None:
 def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> Prepared:
     y = checks.array("y", y)
     operator = as_operator(A, y)
+    joint = None
     if prior is not None:
         checks.instance("prior", prior, Prior, "priors.Gaussian()")
+        if prior.rows is not None:
+            joint, prior = prior, prior.with_latent(prior.rows.marginal())
     weights = [layer.W for layer in prior.parts[1]] if prior is not None else []
     if weights:
         check_chain(
@@ -127,7 +139,10 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
         prior = priors.Flexible(complex=operator.dtype.kind == "c" or ew.is_complex(y))
         names |= {f"prior.{name}" for name in prior.learnable}
     checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
-    names |= _learned_names(learn, prior, channel)
+    names |= _learned_names(learn, joint or prior, channel)
+    if joint is not None:
+        joint.rows.matrix(len(y))
+        names |= {"prior.var"} if "prior.covariance" in names else set()
     learns_scale = any(f"prior.{name}" in names for name in prior.parts[0].scale_parameters)
     if learns_scale:
         names -= {f"channel.{name}" for name in channel.unit_parameters}
@@ -148,6 +163,8 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     _check_range("y", size, float)
     _check_range("x", size / gain**0.5, dtype)
     unit = np.exp2(np.rint(np.log2(size / gain**0.25)))
+    if joint is not None:  # the columns are mixed, so they need one unit
+        unit[:] = np.exp2(np.rint(np.log2(unit).mean()))
     y = y * (unit**-channel.degree).astype(dtype)
     working_prior, working_channel = prior.scaled(1 / unit), channel.scaled(1 / unit)
 
@@ -178,4 +195,4 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
         *_per_problem((working_prior, working_channel, power, count), len(y), dtype),
         np.result_type(dtype, 1j) if is_complex else dtype,
     )
-    return Prepared(operator, problem, prior, channel, frozenset(names), unit, batched)
+    return Prepared(operator, problem, prior, channel, frozenset(names), unit, batched, joint)

@@ -56,7 +56,8 @@ def recover(
         An array, a sparse matrix, a SciPy or PyLops LinearOperator, a pair of functions
         (forward, adjoint), or one of `ampkit.operators`, at any scale. It is never changed.
     y
-        Shaped like ``A @ x``. One extra last axis is a batch of independent problems.
+        Shaped like ``A @ x``. One extra last axis is a batch of independent problems or, under
+        a prior over rows such as `priors.RowSparse`, the columns of one problem.
     prior
         By default `priors.Flexible`, fitted to the data, complex if A or y is.
     channel

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from ampkit.compute import covariance as cov
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
+from ampkit.layout import from_grid
 from ampkit.preparation import Prepared
-from ampkit.results import History, Result
+from ampkit.results import History, Result, RowResult
 from ampkit.solvers.loop import Outcome
 from ampkit.solvers.status import UNFOUNDED
 
@@ -34,7 +36,8 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
     estimate, unit, phase = outcome.estimate, prepared.unit, 1.0
     status, var, signal = outcome.status, estimate.signal.var, estimate.signal
     if estimate.channel.is_symmetric and prepared.prior.is_symmetric:
-        phase = upright_phase(estimate.signal.x)
+        x = signal.x  # coupled columns keep the phases that they have between them
+        phase = upright_phase(x if prepared.joint is None else x.reshape(1, 1, -1))
     history = outcome.history * unit.ravel() ** np.array([[2], [2], [0], [0]])
     noise = 1 / ew.maximum(signal.precision, 1e-6 * prepared.operator.gain / prepared.problem.power)
     doubt = ew.average(var) * np.isin(status, UNFOUNDED)[:, None, None]
@@ -53,7 +56,7 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
     )
     priors = tuple(map(prepared.prior.with_latent, latents))
     channels = _fitted(prepared, "channel", prepared.channel, estimate.channel.scaled(unit))
-    return Result(
+    result = Result(
         x=layers[-1],
         var=layer_var[-1],
         layers=layers,
@@ -70,4 +73,31 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
         prior=priors if prepared.batched else priors[0],
         channel=channels if prepared.batched else channels[0],
         history=History(*(history if prepared.batched else history[..., 0]).swapaxes(0, 1)),
+    )
+    return result if prepared.joint is None else _as_one(prepared, prepared.joint, estimate, result)
+
+
+def _as_one(prepared: Prepared, given: Any, estimate: Any, batch: Result) -> RowResult:
+    """The result for a batch of columns, as that of the one problem that they make up."""
+    fitted, q = estimate.rows.scaled(prepared.unit.item(0)), len(prepared.unit)
+    learned = {n: getattr(fitted, n) for n in fitted.learnable if f"prior.{n}" in prepared.learn}
+    channels = batch.channel if prepared.batched else (batch.channel,)
+    sparse = fitted.rho < 1 and len(batch.layers) == 1
+    chance = np.broadcast_to(estimate.probability if sparse else 1.0, estimate.signal.x.shape)
+    known = len(estimate.covariances) == len(batch.layers)
+    errors = np.reshape(batch.predicted_mse, q)
+    history = (np.reshape(values, (-1, q))[:, 0] for values in vars(batch.history).values())
+    fields: dict[str, Any] = vars(batch) | {
+        "predicted_mse": errors.mean().item(),
+        "status": np.ravel(batch.status).item(0),
+        "iterations": np.ravel(batch.iterations).item(0),
+        "prior": given.with_latent(evolve(given.rows, **learned)),
+        "channel": map_leaves(lambda *v: v[0] + np.mean(np.subtract(v, v[0])).item(), *channels),
+        "history": History(*history),
+    }
+    return RowResult(
+        **fields,
+        error_covariance=cov.with_variances(estimate.covariances[-1], errors) if known else None,
+        column_channels=channels,
+        _probability=from_grid(chance.copy(), prepared.operator.input_shape, prepared.batched),
     )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ class Iterate:
 
 
 def _atoms(prior: Any) -> Any:
+    if prior.rows is not None:
+        prior = prior.with_latent(evolve(prior.rows, covariance=1.0).marginal())
     latent, layers = prior.parts
     return [] if layers else latent.atoms
 
@@ -155,6 +158,21 @@ class Result:
             *details,
         ]
         return "\n  ".join(lines)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RowResult(Result):
+    """The result under a prior over rows: one problem, whose `x` has a last axis of q columns."""
+
+    # The q x q mean of e e^H over the rows' errors e; None after a nonlinear layer.
+    error_covariance: Array
+    column_channels: tuple[Any, ...]  # `channel` has the mean of their parameters
+    _probability: Array
+
+    @property
+    def nonzero_probability(self) -> Array:
+        """For each entry, the posterior probability that its row is not 0."""
+        return self._probability
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from ampkit.compute.types import Array
 from ampkit.observers import Observer
 from ampkit.operators import Operator
 from ampkit.preparation import Prepared
-from ampkit.solvers import ep, gamp, loop, vamp
+from ampkit.solvers import ep, gamp, loop, rows, vamp
 from ampkit.solvers.loop import Outcome
 from ampkit.solvers.state import Estimate, Exchange, Solver, State
 from ampkit.solvers.status import Status
@@ -24,6 +24,7 @@ _PHASELESS_BLOCKS = 4
 _MOST_EP_WORK = 2e10  # min(n, d)^2 max(n, d): about a third of a second an iteration
 _MOST_EP_ENTRIES = 2**25
 _FEWEST_FOR_GAMP = 100  # rows or columns
+_ROWS_PER_COLUMN = 20  # that GAMP needs under a prior over rows
 _ITERATIONS_BEFORE_FALLING_BACK = 100
 _WORTH_RETRYING = [
     Status.MAX_ITER,
@@ -41,12 +42,16 @@ def _candidates(prepared: Prepared) -> tuple[list[str], str]:
     if A.has_orthogonal_columns:
         return ["vamp"], "A has orthogonal columns"
     work = min(n, d) * n * d * (4 if A.dtype.kind == "c" else 1)
+    if prepared.joint is not None:
+        work *= len(prepared.unit)
     affordable = work <= _MOST_EP_WORK and n * d <= _MOST_EP_ENTRIES
     # A phaseless reading can be less certain than its belief, which VAMP's average makes up for.
     exact = affordable and not prepared.channel.is_symmetric
     robust = ["ep" if exact else "vamp"]
     if affordable and min(n, d) < _FEWEST_FOR_GAMP:
         names, reason = robust, "the problem is too small for the averages that GAMP takes"
+    elif prepared.joint is not None and min(n, d) < _ROWS_PER_COLUMN * len(prepared.unit):
+        names, reason = robust, "y has too many columns for the averages that GAMP takes"
     elif A.has_orthogonal_rows:
         names, reason = ["vamp", "ep"][: 1 + exact], "A has orthogonal rows"
     elif A.suits_gamp:
@@ -72,7 +77,7 @@ def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
         # Phase retrieval oscillates unless it is damped or, better, split into blocks.
         if prepared.channel.is_symmetric:
             blocks = A.blocks(_PHASELESS_BLOCKS)
-        elif not layered:  # every block would cross the layers again
+        elif not layered and prepared.joint is None:  # each block would repeat a costly denoising
             blocks = A.blocks(1)
     return Solver(name, A, tuple(blocks), exchanges[name], prepared.learn, automatic, solves)
 
@@ -83,9 +88,11 @@ def _observe_some(
     observe(iteration, problems[running], estimate)
 
 
-def _improve(old: Outcome, problems: Array, new: Outcome) -> tuple[Outcome, bool]:
+def _improve(old: Outcome, problems: Array, new: Outcome, joint: bool) -> tuple[Outcome, bool]:
     """The old outcome with those of the retried problems that did better, and whether any did."""
     old_mse, new_mse = (np.ravel(ew.average(o.estimate.signal.var)) for o in (old, new))
+    if joint:
+        old_mse, new_mse = (np.full_like(mse, mse.mean()) for mse in (old_mse, new_mse))
     usable = np.isin(new.status, [Status.MAX_ITER, Status.MODEL_MISMATCH])
     fit_better = (
         usable & (new.residual < 0.7 * old.residual[problems]) & (new_mse < old_mse[problems])
@@ -116,15 +123,18 @@ def solve(
     prepared: Prepared, name: str, settings: loop.Settings, start: Start, observe: Observer | None
 ) -> tuple[Outcome, str, str]:
     """The outcome, the solvers that it came from, and why they ran."""
-    automatic = settings.damping is None
+    automatic, joint = settings.damping is None, prepared.rows()
+    run = loop.run if joint is None else partial(rows.run, joint)
 
     def attempt(name: str, problems: Array) -> Outcome:
         solver = _solver(prepared, name, automatic)
         state, overlap = start(solver, problems)
         watch = partial(_observe_some, observe, problems) if observe else None
-        return doubts.weigh(
-            solver, prepared.some(problems), loop.run(solver, state, settings, watch), overlap
-        )
+        outcome = run(solver, state, settings, watch)
+        outcome = doubts.weigh(solver, prepared.some(problems), outcome, overlap)
+        if joint:  # the columns stand or fall together
+            outcome.status[:] = max(outcome.status, key=list(Status).index)
+        return outcome
 
     (first, *others), reason = (
         _candidates(prepared) if name == "auto" else ([name], "it was asked for")
@@ -137,7 +147,7 @@ def solve(
     for following in others if patient else []:
         failed = np.flatnonzero([status in _WORTH_RETRYING for status in outcome.status])
         if len(failed):
-            outcome, improved = _improve(outcome, failed, attempt(following, failed))
+            outcome, improved = _improve(outcome, failed, attempt(following, failed), bool(joint))
             reason += f"; {first.upper()} did not converge, " + (
                 f"so {following.upper()} ran" if improved else f"nor did {following.upper()}"
             )

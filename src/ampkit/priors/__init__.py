@@ -9,6 +9,7 @@ from ampkit.priors.exponential import Laplace, NonNegative
 from ampkit.priors.gaussian import Gaussian
 from ampkit.priors.mixture import Flexible, GaussianMixture
 from ampkit.priors.network import Network
+from ampkit.priors.rows import RowGaussian, RowSparse
 from ampkit.priors.uniform import Uniform
 
 __all__ = [
@@ -26,5 +27,7 @@ __all__ = [
     "Network",
     "NonNegative",
     "Prior",
+    "RowGaussian",
+    "RowSparse",
     "Uniform",
 ]

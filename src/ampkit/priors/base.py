@@ -17,6 +17,7 @@ from ampkit.model import Model
 
 if TYPE_CHECKING:
     from ampkit.layers import Layer
+    from ampkit.priors.rows import RowPrior
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Glance:
 
 
 class Prior(Model, ABC):
-    """The distribution of the signal: an entrywise latent prior, then any number of layers."""
+    """The distribution of the signal: a latent prior, then any number of layers."""
 
     @property
     @abstractmethod
@@ -50,10 +51,15 @@ class Prior(Model, ABC):
     @property
     @abstractmethod
     def parts(self) -> tuple["Entrywise", tuple["Layer", ...]]:
-        """The latent prior and the layers."""
+        """The latent prior and the layers. Raises TypeError if the latent is over rows."""
+
+    @property
+    def rows(self) -> "RowPrior | None":
+        """The latent prior if it is over rows, and so couples the columns of a matrix."""
+        return None
 
     @abstractmethod
-    def with_latent(self, latent: "Entrywise") -> "Prior": ...
+    def with_latent(self, latent: "Prior") -> "Prior": ...
 
     @abstractmethod
     def marginal(self) -> "Entrywise":
@@ -79,7 +85,7 @@ class Entrywise(Prior):
     def parts(self) -> tuple["Entrywise", tuple["Layer", ...]]:
         return self, ()
 
-    def with_latent(self, latent: "Entrywise") -> Prior:
+    def with_latent(self, latent: Prior) -> Prior:
         return latent
 
     def marginal(self) -> "Entrywise":

@@ -14,6 +14,7 @@ from ampkit.layers import Layer
 from ampkit.layout import check_chain, from_grid, grid
 from ampkit.priors.base import Entrywise, Prior
 from ampkit.priors.gaussian import Gaussian
+from ampkit.priors.rows import RowPrior
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ class Network(Prior):
     Shapes that differ only by flattening are reconciled. Learning fits the latent prior alone.
     """
 
-    latent: Entrywise
+    latent: Prior
     layers: Sequence[Layer]
 
     def __post_init__(self) -> None:
-        checks.instance("latent", self.latent, Entrywise, "priors.Gaussian()")
+        if not isinstance(self.latent, RowPrior):
+            checks.instance("latent", self.latent, Entrywise, "priors.Gaussian()")
         if not isinstance(self.layers, Sequence) or not self.layers:
             raise TypeError(f"layers must be a non-empty list of layers, found {self.layers!r}")
         self._set(layers=tuple(self.layers))
@@ -50,9 +52,13 @@ class Network(Prior):
 
     @property
     def parts(self) -> tuple[Entrywise, tuple[Layer, ...]]:
-        return self.latent, tuple(self.layers)
+        return self.latent.parts[0], tuple(self.layers)
 
-    def with_latent(self, latent: Entrywise) -> Self:
+    @property
+    def rows(self) -> RowPrior | None:
+        return self.latent.rows
+
+    def with_latent(self, latent: Prior) -> Self:
         return evolve(self, latent=latent)
 
     @property
@@ -70,7 +76,7 @@ class Network(Prior):
 
     def marginal(self) -> Entrywise:
         dtype = np.finfo(self.layers[0].W.dtype).dtype
-        mean, var = (np.reshape(v, (-1, 1, 1)) for v in self.latent.moments(0.0, 0.0))
+        mean, var = (np.reshape(v, (-1, 1, 1)) for v in self.latent.marginal().moments(0.0, 0.0))
         for layer in self.layers:
             shape = (len(mean), *grid(layer.W.input_shape))
             mean = np.broadcast_to(mean, shape) if mean[0].size == 1 else mean.reshape(shape)
@@ -83,23 +89,34 @@ class Network(Prior):
     @property
     def power(self) -> Array:
         power = ew.average(self.marginal().power)
-        return power.item() if type(self.latent.power) is float else power
+        return float(np.mean(power)) if type(self.latent.power) is float else power
 
-    def sample_layers(self, rng: Seed = None) -> tuple[Array, ...]:
-        """Draw the latent and each layer's output; the last is the signal."""
+    def sample_layers(self, rng: Seed = None, columns: int | None = None) -> tuple[Array, ...]:
+        """Draw the latent and each layer's output; the last is the signal.
+
+        Under a prior over rows each has a last axis of `columns`, by default the covariance's size.
+        """
         generator, first = np.random.default_rng(rng), self.layers[0].W
-        x = self.latent.sample(first.input_shape, generator)
+        last: tuple[int, ...] = ()
+        if self.rows is not None:
+            last = (checks.count("columns", self.rows.columns if columns is None else columns),)
+        elif columns is not None:
+            raise ValueError(f"columns needs a latent prior over rows, found {self.latent}")
+        x = self.latent.sample(first.input_shape + last, generator)
         if ew.is_single(first):
             x = x.astype(np.complex64 if ew.is_complex(x) else np.float32)
-        draws = [x]
+        draws, x = [x], np.moveaxis(x, -1, 0) if last else x
         for layer in self.layers:
             x = layer.sample(x, generator).astype(np.result_type(x, layer.W.dtype))
-            draws.append(from_grid(x, layer.W.output_shape, False))
+            draws.append(from_grid(x, layer.W.output_shape, bool(last)))
         return tuple(draws)
 
     def sample(self, shape: Any = None, rng: Seed = None) -> Array:
         """Draw a signal, by default in the last layer's shape."""
         given = self.layers[-1].W.output_shape
-        shape = given if shape is None else checks.shape("shape", shape)
-        check_chain("shape", shape, "the last layer", given)
-        return self.sample_layers(rng)[-1].reshape(shape)
+        if shape is None:
+            return self.sample_layers(rng)[-1]
+        shape = checks.shape("shape", shape)
+        each, columns = (shape, None) if self.rows is None else (shape[:-1], shape[-1])
+        check_chain("shape", each, "the last layer", given)
+        return self.sample_layers(rng, columns)[-1].reshape(shape)

@@ -15,8 +15,8 @@ from ampkit.solvers.residuals import Residuals
 from ampkit.solvers.state import Belief, Solver, State
 
 # Phase retrieval near its threshold fails if the prior is fitted to a poor estimate.
-_PHASELESS_ERROR_TO_LEARN = 0.1
-_MOST_SIGNAL_TO_NOISE = 400
+PHASELESS_ERROR_TO_LEARN = 0.1
+MOST_SIGNAL_TO_NOISE = 400
 _NATS_PER_PARAMETER = 2.0
 _CONTEST_ENTRIES = 4096
 _CONTEST_STEPS = 4
@@ -96,17 +96,19 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
     return winner
 
 
+def is_trusted(residuals: Residuals) -> Array:
+    """A message made with too small a variance passes noise off as signal."""
+    return residuals.correction < 0.4 * residuals.assumed + 2 * residuals.uncertainty
+
+
 def _learn_prior(
     solver: Solver, state: State, residuals: Residuals
 ) -> tuple[Entrywise, tuple[Array, Array]]:
     prior, belief = state.estimate.prior.parts[0], state.estimate.beliefs[0]
     precision, (contested, previous) = ew.average(belief.precision), state.contested
-    # A message made with too small a variance passes noise off as signal.
-    ready = trusted = (precision > 0) & (
-        residuals.correction < 0.4 * residuals.assumed + 2 * residuals.uncertainty
-    )
+    ready = trusted = (precision > 0) & is_trusted(residuals)
     if state.estimate.channel.is_symmetric:
-        ready = ready & (ew.average(belief.var) < _PHASELESS_ERROR_TO_LEARN * prior.power)
+        ready = ready & (ew.average(belief.var) < PHASELESS_ERROR_TO_LEARN * prior.power)
     if ew.any_nonzero(ready):
         fitted = _em_step(solver, prior, belief.field, belief.precision)
         if solver.learns_scale(prior):
@@ -149,7 +151,7 @@ def learn(solver: Solver, state: State, residuals: Residuals) -> State:
             channel = channel.scaled(factor) if "channel.var" in solver.learn else channel
         elif solver.learns_scale(latent) and channel.unit_power is not None:
             # On separable data the likeliest scale is infinite.
-            most = _MOST_SIGNAL_TO_NOISE * channel.unit_power / solver.operator.gain
+            most = MOST_SIGNAL_TO_NOISE * channel.unit_power / solver.operator.gain
             fitted = fitted.scaled(ew.sqrt(ew.minimum(most / fitted.power, 1.0)))
         prior = prior.with_latent(fitted)
     estimate = evolve(state.estimate, prior=prior, channel=channel)

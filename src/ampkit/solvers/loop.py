@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
 from ampkit.solvers.progress import Progress, per_problem
-from ampkit.solvers.state import Estimate, Solver, State
+from ampkit.solvers.residuals import Residuals
+from ampkit.solvers.state import Estimate, Solver
 from ampkit.solvers.status import Status
 from ampkit.solvers.step import step
 
@@ -35,13 +37,15 @@ class Outcome:
 
 def run(
     solver: Solver,
-    state: State,
+    state: Any,
     settings: Settings,
     observe: Callable[[int, Array, Estimate], None] | None = None,
+    step: Callable[[Solver, Any, Array | None], tuple[Any, Residuals]] = step,
 ) -> Outcome:
     """Iterate until each problem has settled, diverged or used up its steps.
 
     `observe` is given the iteration's number, the problems that still run, and their estimates.
+    `state` is whatever `step` advances: only its `estimate` and `floor` are read here.
     """
     batch, tol, gain = len(state.estimate.signal.x), settings.tol, solver.operator.gain
     mse, noise = per_problem(ew.average(state.estimate.signal.var), state.estimate.channel.var)

@@ -36,6 +36,12 @@ def _total_precision(links: tuple[Link, ...], is_complex: bool) -> Array:
     return ew.maximum(precision, 0.0)
 
 
+def total_message(links: tuple[Link, ...], is_complex: bool) -> tuple[Array, Array]:
+    """The (field, precision) that these links send to a real or complex x together."""
+    (field,) = fuse(_total_field, links[0].field, tuple(k.field for k in links[1:]), is_complex)
+    return field, _total_precision(links, is_complex)
+
+
 def _denoise(
     first: Array,
     rest: tuple[Array, ...],
@@ -59,7 +65,7 @@ def _mix(new: Array, old: Array, damping: Array) -> tuple[Array]:
     return (new * (1 - damping) + old * damping,)
 
 
-def _damp(new: Link, old: Link, damping: Array | None) -> Link:
+def damp(new: Link, old: Link, damping: Array | None) -> Link:
     def mix(a: Array, b: Array) -> Array:
         return (fuse(_mix, a, b, damping) if np.ndim(a) else _mix(a, b, damping))[0]
 
@@ -73,16 +79,14 @@ def descend(
     latent, layers = state.estimate.prior.parts
     beliefs, layer_links, links = list(state.estimate.beliefs), list(state.layer_links), state.links
     for k, layer in reversed(list(enumerate(layers))):
-        is_complex, rest = ew.is_complex(beliefs[k + 1].x), tuple(link.field for link in links[1:])
-        (field,) = fuse(_total_field, links[0].field, rest, is_complex)
-        message = field, _total_precision(links, is_complex)
+        message = total_message(links, ew.is_complex(beliefs[k + 1].x))
         down = map(partial(regrid, source=shape, target=layer.W.output_shape), message)
         link, moments = through_layer(
             layer, beliefs[k], layer_links[k], *down, state.layer_floors[k]
         )  # type: ignore[call-arg]
         x, var = (regrid(values, layer.W.output_shape, shape) for values in moments)
         beliefs[k + 1] = Belief(x, var, *message)
-        layer_links[k] = _damp(link, layer_links[k], damping)
+        layer_links[k] = damp(link, layer_links[k], damping)
         links, shape = (layer_links[k],), layer.W.input_shape
     beliefs[0] = denoise(latent, links, None if layers else only_for)
     estimate = evolve(state.estimate, beliefs=tuple(beliefs))
@@ -99,7 +103,7 @@ def step(solver: Solver, state: State, damping: Array | None) -> tuple[State, Re
         )
         averages.append(sums)
         if damping is not None:
-            link = (ep.damp if solver.name == "ep" else _damp)(link, links[k], damping)
+            link = (ep.damp if solver.name == "ep" else damp)(link, links[k], damping)
         state = evolve(state, links=(*links[:k], link, *links[k + 1 :]))
         following = solver.blocks[k + 1] if k + 1 < len(links) else None
         state = descend(state, block.input_shape, damping, following)
