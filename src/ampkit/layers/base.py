@@ -26,6 +26,10 @@ class Activation(Model, ABC):
     def __call__(self, z: Array) -> Array: ...
 
     @abstractmethod
+    def segments(self) -> list[tuple[Array, Array, Array, Array]]:
+        """(low, high, slope, intercept) for each linear stretch; None is an open end."""
+
+    @abstractmethod
     def posterior(self, p: Array, var: Array, field: Array, precision: Array) -> tuple[Array, ...]:
         """Given z ~ N(p, var) and a message on f(z): (residual, curvature, mean, variance).
 

@@ -17,6 +17,9 @@ class Identity(Activation):
     def __call__(self, z: Array) -> Array:
         return z
 
+    def segments(self) -> list[tuple[Array, Array, Array, Array]]:
+        return [(None, None, 1.0, 0.0)]
+
     def posterior(self, p: Array, var: Array, field: Array, precision: Array) -> tuple[Array, ...]:
         shrink = 1 / (1 + precision * var)
         residual = (field - precision * p) * shrink

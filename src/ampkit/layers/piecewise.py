@@ -34,6 +34,10 @@ class Pieces(Activation):
         ]
         return slopes * z + intercepts
 
+    def segments(self) -> list[tuple[Array, Array, Array, Array]]:
+        lows, highs = (None, *self.knots), (*self.knots, None)
+        return list(zip(lows, highs, self.slopes, self.intercepts, strict=True))
+
     def scaled(self, factor: Array) -> Self:
         knots, intercepts = (tuple(v * factor for v in vs) for vs in (self.knots, self.intercepts))
         return evolve(self, knots=knots, intercepts=intercepts)

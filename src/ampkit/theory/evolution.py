@@ -18,6 +18,8 @@ from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.status import ConvergenceWarning
 from ampkit.theory import recursions
 from ampkit.theory.ensembles import Ensemble, Independent, Unitary, as_ensemble
+from ampkit.theory.mismatch.recursion import Step, follow, mismatched_gamp
+from ampkit.theory.mismatch.stack import Denoiser
 from ampkit.theory.recursions import EXACT
 from ampkit.theory.responses import ChannelResponse, PriorResponse
 from ampkit.theory.scalar import information, quadrature_error, report_inaccuracy, spectral_law
@@ -40,6 +42,11 @@ class Trajectory:
     layer_mse: Array  # by iteration and layer, latent first; the last column is mse
     block_mse: Array  # by iteration and column block of a coupling; their mean is mse
     converged: Any  # whether the last entry is the fixed point
+    claimed_mse: Array = None  # the solver's own estimate of mse, wrong under a wrong model
+
+    def __post_init__(self) -> None:
+        if self.claimed_mse is None:
+            object.__setattr__(self, "claimed_mse", self.mse)
 
 
 def state_evolution(
@@ -47,6 +54,9 @@ def state_evolution(
     channel: Channel,
     delta: Any,
     *,
+    assumed_prior: Prior | None = None,
+    assumed_channel: Channel | None = None,
+    denoiser: Denoiser | None = None,
     ensemble: Ensemble | Coupling | str | None = None,
     solver: str = "auto",
     init: str = "auto",
@@ -58,10 +68,16 @@ def state_evolution(
     Parameters
     ----------
     prior, channel
-        The true model, which the solver knows. The matrix is complex if the prior is. Of a
-        network's weights, only the shape and mean square are used.
+        The true model. The matrix is complex if the prior is. Of a network's weights, only the
+        shape and mean square are used.
     delta
         Observed measurements per unknown: a number, or an array for a whole curve.
+    assumed_prior, assumed_channel
+        The model that GAMP is given, if it is not the true one. Should GAMP diverge, the errors
+        end at infinity.
+    denoiser
+        An entrywise function (r, noise) to use in place of the posterior mean of x, or of a
+        network's latent. `noise` is the variance of the Gaussian noise in r.
     ensemble
         "iid" (the default), "unitary", an `ampkit.theory.Ensemble`, or an `operators.Coupling`,
         whose rates are scaled to give delta.
@@ -77,6 +93,16 @@ def state_evolution(
     """
     checks.instance("prior", prior, Prior, "priors.Gaussian()")
     checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
+    if any(part is not None for part in (assumed_prior, assumed_channel, denoiser)):
+        checks.choice("solver with an assumed model or a denoiser", solver, ("auto", "gamp"))
+        if isinstance(ensemble, Coupling) or not isinstance(as_ensemble(ensemble), Independent):
+            raise ValueError(
+                f"an assumed model or a denoiser needs the iid ensemble, found {ensemble!r}"
+            )
+        model = (assumed_prior, assumed_channel, denoiser, init, preprocess)
+        return _mismatched(
+            lambda delta: mismatched_gamp(prior, channel, delta, *model), delta, max_iter
+        )
     coupling = Coupling([[1]], 1)
     if isinstance(ensemble, Coupling):
         coupling, ensemble, solvers = ensemble, Independent(), ["gamp"]
@@ -150,6 +176,18 @@ def state_evolution(
     overlap = np.maximum(1 - mse / stack.power, 0)
     converged = converged.reshape(deltas.shape) if deltas.ndim else converged.item()
     return Trajectory(mse, overlap, path.mean(axis=1), path[:, :, -1], converged)
+
+
+def _mismatched(
+    steps: Callable[[float], Iterator[Step]], delta: Any, max_iter: int | None
+) -> Trajectory:
+    deltas = checks.positive("delta", delta)
+    path, converged = _side_by_side([follow(steps(one), max_iter) for one in deltas.flat])
+    errors, claims, overlaps = path.reshape(path.shape[:-1] + deltas.shape).swapaxes(0, 1)
+    converged = converged.reshape(deltas.shape) if deltas.ndim else converged.item()
+    return Trajectory(
+        errors[:, -1], overlaps[:, -1], errors, errors[:, -1:], converged, claims[:, -1]
+    )
 
 
 def _follow(tables: Iterator[Array], power: float, max_iter: int | None) -> tuple[Array, Array]:

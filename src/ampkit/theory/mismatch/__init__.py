@@ -1,0 +1,1 @@
+"""State evolution when the solver is not the Bayes-optimal one."""
