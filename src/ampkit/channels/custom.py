@@ -57,6 +57,10 @@ class Custom(Numerical):
     def is_symmetric(self) -> bool:  # type: ignore[override]
         return self.symmetric
 
+    @property
+    def has_fixed_readings(self) -> bool:
+        return self.values is not None
+
     def scaled(self, factor: Array) -> Self:
         return evolve(super().scaled(factor), unit=self.unit * factor)
 

@@ -15,6 +15,18 @@ from ampkit.compute.types import Array
 
 _REACH = 300.0  # how many standard deviations from p the posterior is looked for
 _CHUNK = 1024
+# In standard deviations: edges of quadrature panels.
+_BELL = np.array([-7, -3.7, -1.7, 0, 1.7, 3.7, 7])
+_CORNER = np.array([0, 0.05, 0.3])
+_NEAR_ZERO = np.array([0, 1, 3.0])
+_FAR_FROM_ZERO = np.array([0.15, 0.6, 1.8, 3.6, 6.5])
+
+
+def _fold(size: Array, centre: Array, is_complex: bool) -> Array:
+    """The density of |u| over that of N(centre, 1), up to a constant. Parts have variance 1."""
+    from scipy.special import i0e
+
+    return size * i0e(size * centre) if is_complex else 1 + np.exp(-2 * size * centre)
 
 
 @dataclass(frozen=True)
@@ -44,8 +56,6 @@ class Numerical(Channel):
 
     def _rule(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
         """The posterior of u, or of |u|, as a row of nodes and weights for each entry."""
-        from scipy.special import i0e
-
         is_complex = ew.is_complex(p)
         centre = np.abs(p) if self.is_symmetric else p
         deviation = np.sqrt(total / 2 if is_complex else total)
@@ -53,22 +63,27 @@ class Numerical(Channel):
         def log_density(t: Array) -> Array:
             u = centre + deviation * t
             values = self.log_likelihood(y, np.abs(u) if self.is_symmetric else u) - 0.5 * t * t
-            if is_complex:
-                values += np.log(u * i0e(2 * u * centre / total))
-            return np.where(np.isnan(values), -np.inf, values)
+            return np.fmax(values, -np.inf)
+
+        def normalised(t: Array, log_weights: Array) -> Array:
+            """Folding varies too slowly to matter to where the nodes go."""
+            weights = peaks.normalise(log_weights)
+            if self.is_symmetric:
+                weights *= _fold(np.abs(centre / deviation + t), centre / deviation, is_complex)
+            return weights / weights.sum(axis=1, keepdims=True)
 
         zero, reach = np.clip(-centre / deviation, -_REACH, _REACH), np.full(p.shape, _REACH)
-        halves = [(zero, reach)] if is_complex else [(zero, reach), (-reach, zero)]
+        halves = [(zero, reach)] if self.is_symmetric else [(zero, reach), (-reach, zero)]
         rules = [peaks.around_peak(log_density, *half) for half in halves]
         t, weights = (np.concatenate(parts, axis=1) for parts in zip(*rules, strict=True))
-        weights = peaks.normalise(weights)
+        weights = normalised(t, weights)
         # If y barely moves the belief, only a rule that is exact for the belief shows by how much.
-        faint = (abs((weights * t * t).sum(axis=1) - 1) < 0.01) & (abs(zero[:, 0]) > 8)
+        shift, spread = ((weights * t**k).sum(axis=1) for k in (1, 2))
+        faint = (abs(shift) < 0.2) & (abs(spread - 1) < 0.01) & (abs(zero[:, 0]) > 8)
         if faint.any():
             nodes, masses = quadrature.hermite(12)
-            exact = peaks.normalise(
-                log_density(nodes + 0 * centre) + 0.5 * nodes**2 + np.log(masses)
-            )
+            log_weights = log_density(nodes + 0 * centre) + 0.5 * nodes**2 + np.log(masses)
+            exact = normalised(nodes, log_weights)
             weights[faint] = 0
             t[faint, :12], weights[faint, :12] = nodes, exact[faint]
         return centre + deviation * t, weights
@@ -106,22 +121,44 @@ class Numerical(Channel):
             v.astype(dtype if ew.is_complex(v) else np.finfo(dtype).dtype) for v in results
         )
 
-    def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
-        def line(var: float, order: int) -> tuple[Array, Array]:
-            if var <= 0:
-                return np.zeros(1), np.ones(1)
-            t, weights = quadrature.panels(np.array([-7, -4, -2, -0.7, 0, 0.7, 2, 4, 7]), order)
-            return t * math.sqrt(var), weights * quadrature.normal_density(t, 1)
+    @property
+    def has_fixed_readings(self) -> bool:
+        """Whether the likelihood is defined only at the readings that `responses` lists."""
+        return False
 
+    def _inputs(self, known: float, total: float, is_complex: bool) -> tuple[Array, ...]:
+        """Nodes and weights for p and, in a row for each, for u or |u|."""
+        parts = 2 if is_complex else 1
+        spread, width = math.sqrt(known / parts), math.sqrt(total / parts)
+        p, outer = np.zeros(1), np.ones(1)
+        if known > 0:
+            # The likelihood may have a corner at 0, which the belief blurs over its own width.
+            near = min(width / spread, 1.0) * _NEAR_ZERO
+            far = _FAR_FROM_ZERO[1.3 * near[-1] < _FAR_FROM_ZERO]
+            count = max(math.ceil(math.log(far[0] / near[-1], 5)), 1)
+            edges = np.concatenate([near, np.geomspace(near[-1], far[0], count + 1)[1:-1], far])
+            if width > 3 * spread:
+                edges = np.array([0, 2.5, 6.5])
+            p, outer = quadrature.panels(spread * edges, 4 if len(edges) > 3 else 6)
+            outer = outer * quadrature.size_density(p, known, is_complex)
+            if not self.is_symmetric:
+                p, outer = np.append(-p, p), np.tile(outer / 2, 2)
+        steps = _BELL if known > 0 else np.linspace(-7, 7, 101)
+        p = p[:, None]
+        corner = np.clip(width * _CORNER - p, -7 * width, 7 * width)
+        edges = np.sort(np.hstack([width * steps + 0 * p, corner]))
+        offset, inner = quadrature.panels(np.maximum(edges, -p) if self.is_symmetric else edges, 5)
+        u, density = p + offset, quadrature.normal_density(offset, width**2)
         if self.is_symmetric:
-            size, p, weights = Magnitude().rule(
-                known, total, is_complex, 10 if known > 0 else 100, 3
-            )
-        else:
-            (p, outer), (offset, inner) = line(known, 4), line(total, 4 if known > 0 else 40)
-            size, weights = np.add.outer(p, offset).ravel(), np.outer(outer, inner).ravel()
-            p = p.repeat(len(offset))
-        y, masses = self.responses(size)
-        weights = weights[:, None] * masses
-        kept = weights > 1e-11
-        return y[kept], np.broadcast_to(p[:, None], y.shape)[kept], weights[kept]
+            density = density * _fold(u / width, p / width, is_complex)
+        inner = inner * density
+        return p[:, 0], outer / outer.sum(), u, inner / inner.sum(axis=1, keepdims=True)
+
+    def outcomes(self, known: float, total: float, is_complex: bool) -> tuple[Array, Array, Array]:
+        p, outer, u, inner = self._inputs(known, total, is_complex)
+        y, masses = self.responses(u.ravel())
+        masses = (inner.reshape(-1, 1) * masses).reshape(len(p), -1)
+        # Each reading costs an integral. With p = 0, a spectral method's T may be rough.
+        groups = y.size if self.has_fixed_readings or known <= 0 else 4 * quadrature.raised(4)
+        rows, y, weights = quadrature.thinned(y.reshape(masses.shape), masses, groups)
+        return y, p[rows] + (0j if is_complex else 0), outer[rows] * weights

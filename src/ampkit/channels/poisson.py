@@ -68,13 +68,13 @@ class Poisson(Numerical):
         return {"background": ew.minimum(averages[0], 0.9 * averages[1])}
 
     def responses(self, u: Array) -> tuple[Array, Array]:
-        from scipy.stats import poisson
+        from scipy.special import gammaln
 
         # Large counts are summed in strides, which costs nothing since the summand is smooth.
         rate = self._rate(u)[:, None]
         stride = np.maximum(np.floor(0.7 * np.sqrt(rate)), 1)
         y = np.maximum(np.round(rate) - 12 * stride, 0) + stride * np.arange(32)
-        return y, poisson.pmf(y, rate) * stride
+        return y, np.exp(y * np.log(rate + 1e-300) - rate - gammaln(y + 1)) * stride
 
     def power(self, y: Array) -> Array:
         signal = np.maximum(y - self.background, 0)

@@ -38,7 +38,7 @@ class MagnitudePlusNoise(Numerical):
         return (y - u**self.degree) ** 2 * (-0.5 / self.noise)
 
     def responses(self, u: Array) -> tuple[Array, Array]:
-        nodes, weights = quadrature.hermite(7)
+        nodes, weights = quadrature.hermite(quadrature.raised(7))
         y = u[:, None] ** self.degree + self.noise**0.5 * nodes
         return y, np.broadcast_to(weights, y.shape)
 

@@ -23,8 +23,10 @@ def around_peak(
         values = log_density(points)
         best = values.argmax(axis=1, keepdims=True)
         peak, top = points[rows, best], values[rows, best]
-        left, right = (points[rows, np.clip(best + side, 0, len(_ZOOM) - 1)] for side in (-1, 1))
-        if np.all((top - values[:, [0, -1]].min(axis=1, keepdims=True) < 0.1) | np.isinf(top)):
+        before, after = (np.clip(best + side, 0, len(_ZOOM) - 1) for side in (-1, 1))
+        left, right = points[rows, before], points[rows, after]
+        drops = [top - values[rows, side] for side in (before, after)]
+        if np.all((np.maximum(*drops) < 0.1) | np.isinf(top)):
             break
     sides = []
     for end in (low, high):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _extra_order = ContextVar("extra_order", default=0)
 @contextmanager
 def refined() -> Iterator[None]:
     """Raise the order of every rule, to measure the error of the usual ones."""
-    token = _extra_order.set(3)
+    token = _extra_order.set(2)
     try:
         yield
     finally:
@@ -98,6 +99,19 @@ def gaussian_near(var: float, spots: Array, width: float) -> tuple[Array, Array]
     return x, weights * normal_density(x, var)
 
 
+def disc(var: float, finest: float) -> tuple[Array, Array]:
+    """Trapezoids for the complex N(0, var), which resolve steps of width `finest` anywhere."""
+    deviation = math.sqrt(var / 2)
+    # A step more than a few deviations away carries too little mass to need resolving.
+    spacing = min(max(0.5 * finest / deviation, 0.2), 0.6) * 8 / raised(8)
+    reach = min(6.5 + 0.3 * deviation / finest, 9.0)
+    line = spacing * np.arange(-math.ceil(reach / spacing), math.ceil(reach / spacing) + 1)
+    nodes = np.add.outer(line, 1j * line).ravel()
+    nodes = nodes[np.abs(nodes) < reach]
+    weights = np.exp(-0.5 * np.abs(nodes) ** 2)
+    return nodes * deviation, weights / weights.sum()
+
+
 @functools.cache
 def hermite(order: int) -> tuple[Array, Array]:
     """Gauss's rule for the standard normal distribution."""
@@ -105,14 +119,39 @@ def hermite(order: int) -> tuple[Array, Array]:
     return nodes, weights / weights.sum()
 
 
-def two_points(values: Array, weights: Array) -> tuple[Array, Array]:
-    """A rule within the range of `values` that has their weighted moments up to the third."""
-    total = weights.sum()
-    mean = weights @ values / total
-    second, third = (weights @ (values - mean) ** k / total for k in (2, 3))
-    if not second > 0:
-        return np.array([mean]), np.array([total])
-    skew = third / (2 * second)
-    reach = math.sqrt(second + skew * skew)
-    signs = np.array([-1, 1])
-    return mean + skew + signs * reach, total * (1 - signs * skew / reach) / 2
+def two_points(values: Array, weights: Array, starts: Any = (0,)) -> tuple[Array, Array]:
+    """For each run of `values`, two nodes within it that have its moments up to the third."""
+    total = np.add.reduceat(weights, starts)
+    mean = np.add.reduceat(weights * values, starts) / total
+    gaps = values - mean.repeat(np.diff(starts, append=len(values)))
+    squares = weights * gaps * gaps
+    second, third = (np.add.reduceat(v, starts) / total for v in (squares, squares * gaps))
+    skew = third / (2 * second + 1e-300)
+    reach, signs = np.sqrt(second + skew * skew), np.array([[-1], [1]])
+    shares = (1 - signs * skew / (reach + 1e-300)) / 2
+    return (mean + skew + signs * reach).ravel(), (total * shares).ravel()
+
+
+def thinned(values: Array, weights: Array, groups: int) -> tuple[Array, Array, Array]:
+    """Rules of few nodes for the many in each row: (row, node, weight), all flat.
+
+    Equal values are merged. If too many remain, each of `groups` runs of them becomes two nodes.
+    """
+    order = values.argsort(axis=1)
+    values, weights = (np.take_along_axis(a, order, axis=1) for a in (values, weights))
+    starts = np.flatnonzero(np.diff(values, prepend=-np.inf))
+    rows, nodes = starts // values.shape[1], values.ravel()[starts]
+    masses = np.add.reduceat(weights.ravel(), starts)
+    kept = masses > 1e-11 * weights.sum(axis=1)[rows]
+    rows, nodes, masses = rows[kept], nodes[kept], masses[kept]
+    if len(nodes) <= 2 * groups * len(values):
+        return rows, nodes, masses
+    # Runs are even in the log-odds of the quantile, so that the tails keep their detail.
+    totals = np.bincount(rows, masses)
+    shares = masses / totals[rows]
+    below = np.clip(np.cumsum(shares) - shares / 2 - rows, 1e-9, 1 - 1e-9)
+    runs = np.floor(groups * np.arcsinh(np.log(below / (1 - below)) / 3) / 5)
+    runs[np.diff(rows, prepend=-1) > 0] = -groups  # the least value may be an atom, as a count of 0
+    starts = np.flatnonzero(np.diff(runs, prepend=np.inf) + 1j * np.diff(rows, prepend=-1))
+    nodes, masses = two_points(nodes, masses, starts)
+    return np.tile(rows[starts], 2), nodes, masses

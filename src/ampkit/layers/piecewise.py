@@ -43,13 +43,13 @@ class Pieces(Activation):
         return evolve(self, knots=knots, intercepts=intercepts)
 
     def _pieces(
-        self, p: Array, var: Array, field: Array, precision: Array
+        self, p: Array, var: Array, field: Array, precision: Array, peak: Array
     ) -> list[tuple[Array, ...]]:
-        """For each piece: log-height, width, and the posterior's z - p, variance, f and slope."""
-        inverse = 1 / var
-        # Heights are relative to the message's own peak, which keeps large terms from cancelling.
-        peak = field / (precision + 1e-6 * inverse * (precision * var < 1e-12))
-        pull = field - precision * peak
+        """For each piece: log-height, width, and the posterior's z - p, variance, f and slope.
+
+        Heights are relative to the message at `peak`, which keeps large terms from cancelling.
+        """
+        inverse, pull = 1 / var, field - precision * peak
         edges, pieces = (None, *(knot - p for knot in self.knots), None), []
         for k, (slope, intercept) in enumerate(zip(self.slopes, self.intercepts, strict=True)):
             level = p * slope + intercept
@@ -63,8 +63,9 @@ class Pieces(Activation):
         return pieces
 
     def posterior(self, p: Array, var: Array, field: Array, precision: Array) -> tuple[Array, ...]:
+        peak = field / (precision + 1e-6 / var * (precision * var < 1e-12))
         heights, widths, shifts, variances, values, slopes = zip(
-            *self._pieces(p, var, field, precision), strict=True
+            *self._pieces(p, var, field, precision, peak), strict=True
         )
         weights = ew.softmax(heights, widths)
         shift, z_var = ew.mixture_moments(weights, shifts, variances)
@@ -109,9 +110,8 @@ class Pieces(Activation):
         )
         edges += [corner + math.sqrt(noise) * steps + 0 * p for corner in corners]
         r, inner = quadrature.panels(np.sort(np.concatenate(edges, axis=1)), _ORDER)
-        density = sum(
-            np.exp(h) * width for h, width, *_ in self._pieces(p, var, r * precision, precision)
-        )
+        pieces = self._pieces(p, var, r * precision, precision, r)
+        density = sum(np.exp(height) * width for height, width, *_ in pieces)
         return p, r, outer[:, None] * inner * density * math.sqrt(precision / (2 * math.pi * var))
 
 

@@ -47,7 +47,8 @@ class _Table:
             and max(-low, high) > 1e14
         ):
             raise ValueError("log_density must have a finite variance: give a bounded support")
-        self.edges = np.clip(np.append(self.quantile(_QUANTILES), 0), span[0], span[-1])
+        cusp = np.ptp(self.quantile(np.array([0.25, 0.75]))) * np.array([-0.01, 0, 0.01])
+        self.edges = np.clip(np.append(self.quantile(_QUANTILES), cusp), span[0], span[-1])
 
     def log_density(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -127,6 +128,15 @@ class Custom(Entrywise):
             (middle, ((high - low) / 10) ** 2),
         ]
         return [(self.unit * centre, self.unit**2 * var) for centre, var in bumps]
+
+    def observations(self, precision: float) -> tuple[Array, Array]:
+        """Few nodes, since each costs an integral."""
+        bumps = [(centre, math.sqrt(var + 1 / precision)) for centre, var in self.landmarks()]
+        if self.table.low < 0 < self.table.high:
+            bumps.append((0.0, precision**-0.5))  # the density may have a cusp there
+        r, weights = quadrature.around(bumps, coarse=True)
+        weights = weights * np.exp(self.log_density(r, 1 / precision))
+        return r, weights / weights.sum()
 
     def _integrals(self, r: Array, noise: Array) -> Array:
         r, noise = np.broadcast_arrays(

@@ -1,5 +1,6 @@
 """Priors on a finite alphabet."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
@@ -9,9 +10,29 @@ import numpy as np
 
 from ampkit import checks
 from ampkit.compute import elementwise as ew
+from ampkit.compute import quadrature
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Number
 from ampkit.priors.base import Glance, Mixture
+
+
+@functools.lru_cache(maxsize=16)
+def _distinct_symbols(symbols: tuple[complex, ...], shares: tuple[float, ...]) -> tuple[Array, ...]:
+    """One symbol for each set that the alphabet's symmetries exchange, the sets' chances, and the
+    largest distance from a symbol to the nearest other.
+    """
+    values, chances = np.array(symbols), np.array(shares)
+    outer, first = values[np.abs(values).argmax()], np.arange(len(values))
+    for target in values[np.isclose(np.abs(values), abs(outer), 1e-12, 0)]:
+        for image in (values / outer * target, (values / outer).conj() * target):
+            moved = np.abs(image[:, None] - values).argmin(axis=1)
+            if np.allclose(values[moved], image, 0, 1e-12 * abs(outer)) and np.allclose(
+                chances[moved], chances, 1e-12, 0
+            ):
+                first = np.minimum(first, moved)
+    kept = np.unique(first)
+    gap = np.sort(np.abs(values[:, None] - values))[:, :2].max()
+    return values[kept], np.bincount(first, chances)[kept], gap or abs(outer)
 
 
 class Alphabet(Mixture):
@@ -25,6 +46,14 @@ class Alphabet(Mixture):
 
     def scaled(self, factor: Array) -> Self:
         return evolve(self, values=tuple(value * factor for value in self.values))
+
+    def observations(self, precision: float) -> tuple[Array, Array]:
+        if not self.is_complex:
+            return super().observations(precision)
+        chances, values = map(np.array, zip(*self.atoms, strict=True))
+        values, chances, gap = _distinct_symbols(tuple(values.tolist()), tuple(chances.tolist()))
+        noise, weights = quadrature.disc(1 / precision, 1 / (precision * gap))
+        return np.add.outer(values, noise).ravel(), np.outer(chances, weights).ravel()
 
     def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
         half = ew.half_dimension(field)

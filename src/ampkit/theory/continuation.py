@@ -16,7 +16,8 @@ from ampkit.theory.stack import Stack
 
 _FIRST_PRECISION, _LAST_PRECISION, _LAST_ERROR = 1e-6, 1e11, 1e-11
 _BEND = 0.01  # how far a step may end from the tangent, in logarithms
-_NUDGE = 1e-4
+_NUDGE = 1e-3
+_FLOOR = 1e-15  # of a layer's power: added to its error, which for an alphabet would underflow
 _MOST_STEPS = 2000
 
 
@@ -27,7 +28,7 @@ def _ascend(stack: Stack, logs: Array) -> Array:
     precisions, gaps = np.exp(logs).tolist(), []
     error = stack.mmse(precisions[0])
     for stage, below, above in zip(stack.stages, precisions, precisions[1:], strict=False):
-        sent, error = stage.step(error, above)
+        sent, error = stage.step(error + _FLOOR * stage.z_power / stage.gain, above)
         gaps.append(math.log(max(sent, 1e-300) / below))
     return np.array([*gaps, math.log(max(error, 1e-300))])
 
@@ -40,8 +41,9 @@ def _slopes(stack: Stack, logs: Array, values: Array) -> Array:
 def _settle(stack: Stack, logs: Array, slopes: Array, normal: Array) -> tuple[Array, Array] | None:
     """The point of the curve in the plane through `logs`, and its values; by Broyden's method."""
     matrix, values = np.vstack([slopes[:-1], normal]), _ascend(stack, logs)
-    for _ in range(12):
-        if np.abs(values[:-1]).max() < 1e-7:
+    for attempt in range(9):
+        # Quadrature meshes change in jumps, so a close miss may be the best that there is.
+        if np.abs(values[:-1]).max() < 1e-7 * 3**attempt:
             return logs, values
         move = np.linalg.lstsq(matrix, -np.append(values[:-1], 0))[0]
         if not 0 < np.abs(move).max() < 1:
@@ -49,11 +51,19 @@ def _settle(stack: Stack, logs: Array, slopes: Array, normal: Array) -> tuple[Ar
         logs = logs + move
         values = _ascend(stack, logs)
         matrix[:-1] += np.outer(values[:-1], move) / (move @ move)
-    return (logs, values) if np.abs(values[:-1]).max() < 1e-5 else None
+    return None
+
+
+def _errors_at(stack: Stack, precision: float) -> Array:
+    """For a faint message, each sweep settles one more layer."""
+    errors = stack.errors(None)
+    for _ in range(len(errors)):
+        errors = stack.descend(errors, precision)
+    return errors
 
 
 def _first_point(stack: Stack, precision: float) -> Array:
-    errors, logs = stack.errors(None), [math.log(precision)]
+    errors, logs = _errors_at(stack, precision), [math.log(precision)]
     for k, stage in reversed(list(enumerate(stack.stages))):
         precision = stage.step(errors[k].item(), precision)[0]
         logs.append(math.log(precision))
@@ -61,7 +71,7 @@ def _first_point(stack: Stack, precision: float) -> Array:
 
 
 def network_response(stack: Stack) -> PriorResponse:
-    variance = stack.errors(None)[-1].item()
+    variance = _errors_at(stack, 0.0)[-1].item()
     logs = _first_point(stack, _FIRST_PRECISION / variance)
     values, tangent = _ascend(stack, logs), np.ones(len(logs))
     path, step = [(0.0, logs, values[-1])], 0.5

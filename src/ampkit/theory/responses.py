@@ -16,6 +16,7 @@ from ampkit.compute.interpolation import Integral, Table
 from ampkit.compute.types import Array
 from ampkit.priors import Entrywise
 from ampkit.theory.scalar import (
+    TOLERANCE,
     information,
     mmse,
     quadrature_error,
@@ -33,8 +34,9 @@ def _tabulate(
     model: object, function: Callable[[float], float], nodes: Array, probes: Array
 ) -> tuple[Table, float]:
     """A table that is as accurate as its quadrature, and that accuracy."""
-    error = quadrature_error(function, probes.tolist())
-    table = Table.fitted(function, nodes, max(_BEST_ACCURACY, 3 * error))
+    usual = functools.cache(function)
+    error = quadrature_error(function, probes.tolist(), usual)
+    table = Table.fitted(usual, nodes, max(_BEST_ACCURACY, min(10 * error, 3 * error + TOLERANCE)))
     accuracy = max(error, table.errors.max() / 5)
     report_inaccuracy(accuracy, model)
     return table, accuracy
@@ -57,6 +59,8 @@ class PriorResponse:
 
         def log_odds(s: float) -> float:
             left, explained = split_variance(prior, math.exp(s) / power)
+            # Once most is explained, subtraction finds that part better than quadrature.
+            explained += (variance - left - explained) * (explained / variance)
             return math.log(max(left / explained, 1e-300))
 
         centre = math.log(power / variance)

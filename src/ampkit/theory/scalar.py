@@ -56,14 +56,19 @@ def information(
     """Psi(var): the Fisher information in y about p, if z = p + N(0, var) and E|z|^2 = power."""
     total = var + channel.var
     y, p, weights = channel.outcomes(power - var, total, is_complex)
+    channel.check(y[:0], is_complex)  # some channels are only real
     # This has the mean of the curvature, and no cancellation where that mean is small.
     return float(np.sum(weights * np.abs(channel.score(y, p, total)[0]) ** 2))
 
 
-def quadrature_error(logarithm: Callable[[float], float], points: Iterable[float]) -> float:
+def quadrature_error(
+    logarithm: Callable[[float], float],
+    points: Iterable[float],
+    cached: Callable[[float], float] | None = None,
+) -> float:
     """The most that finer rules change the logarithm of an average, at these points."""
     points = list(points)
-    values = np.array([logarithm(point) for point in points])
+    values = np.array([(cached or logarithm)(point) for point in points])
     with quadrature.refined():
         return float(np.max(np.abs(values - [logarithm(point) for point in points]), initial=0))
 

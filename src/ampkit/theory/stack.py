@@ -48,8 +48,9 @@ class _Stage:
             p, r, weights = layer.activation.outcomes(
                 centre, self.z_power - var + spread, var, through
             )
-            _, curvatures, _, variances = layer.posterior(p, var, r * precision, precision)
-            curvature += share * np.sum(weights * curvatures)
+            residuals, _, _, variances = layer.posterior(p, var, r * precision, precision)
+            # This has the mean of the curvature, and no cancellation where that mean is small.
+            curvature += share * np.sum(weights * np.abs(residuals) ** 2)
             error += share * np.sum(weights * variances)
         return self.gain * layer.W.shape[0] / layer.W.shape[1] * curvature, error
 
