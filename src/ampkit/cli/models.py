@@ -1,0 +1,74 @@
+"""Priors and channels named on the command line, as in `bernoulli-gaussian:rho=0.1`."""
+
+import ast
+import inspect
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import Annotated, Any
+
+import typer
+
+from ampkit import channels, priors
+
+_WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}
+_NEED_CODE = {"Custom", "Denoiser", "Network"}
+
+
+def _builders(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    """Every model that literals can describe, by its name in lower case with hyphens."""
+    found: dict[str, Callable[..., Any]] = {
+        re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "-", name).lower(): model
+        for name in module.__all__
+        if inspect.isclass(model := getattr(module, name))
+        and not inspect.isabstract(model)
+        and name not in _NEED_CODE
+    }
+    if "quantizer" in found:
+        found["uniform-quantizer"] = channels.Quantizer.uniform
+    return found
+
+
+def _literal(node: ast.expr) -> Any:
+    if isinstance(node, ast.Name):
+        return _WORDS.get(node.id.lower(), node.id)
+    return ast.literal_eval(node)
+
+
+def _build(module: ModuleType, text: str) -> Any:
+    builders = _builders(module)
+    name, arguments = (re.split(r"[:(]", text.strip(), maxsplit=1) + [""])[:2]  # noqa: RUF005
+    if text.strip()[len(name) :].startswith("("):
+        arguments = arguments.removesuffix(")")
+    matches = [key for key in builders if key.replace("-", "") == re.sub("[-_]", "", name.lower())]
+    if not matches:
+        raise typer.BadParameter(f"{name!r} is not one of {', '.join(builders)}")
+    builder = builders[matches[0]]
+    parameters = inspect.signature(builder).parameters.values()
+    usage = ",".join(p.name + ("" if p.default is p.empty else f"={p.default}") for p in parameters)
+    usage = f"Write it as {matches[0]}:{usage}"
+    try:
+        call = ast.parse(f"model({arguments})", mode="eval").body
+        if not isinstance(call, ast.Call):
+            raise SyntaxError
+        values = [_literal(node) for node in call.args]
+        named = {str(each.arg): _literal(each.value) for each in call.keywords}
+    except (SyntaxError, ValueError):
+        raise typer.BadParameter(f"cannot read the values in {text!r}. {usage}") from None
+    try:
+        inspect.signature(builder).bind(*values, **named)
+        return builder(*values, **named)
+    except (TypeError, ValueError) as error:
+        raise typer.BadParameter(f"{error}. {usage}") from None
+
+
+def _option(module: ModuleType, example: str) -> Any:
+    return typer.Option(
+        parser=lambda text: _build(module, text),
+        metavar="NAME[:VALUES]",
+        help=f"One of {', '.join(_builders(module))}. For example, {example}.",
+    )
+
+
+PriorOption = Annotated[priors.Prior | None, _option(priors, "bernoulli-gaussian:rho=0.1")]
+ChannelOption = Annotated[channels.Channel | None, _option(channels, "gaussian:var=1e-4")]
