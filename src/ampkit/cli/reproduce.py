@@ -17,7 +17,8 @@ def reproduce(
         bool, typer.Option("--full", help="Use the papers' sizes, and write NAME-full.*. Hours.")
     ] = False,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Worker processes; by default one per core.")
+        int | None,
+        typer.Option(min=1, help="Worker processes; by default one per core, or 1 with --full."),
     ] = None,
 ) -> None:
     """Redraw the figures of two papers, and measure the gap between simulation and theory.
@@ -36,6 +37,8 @@ def reproduce(
             message = f"expected one of {', '.join(STUDIES)}, found {name!r}"
             raise typer.BadParameter(message, param_hint="NAME")
     stems = {name: out / (f"{name}-full" if full else name) for name in names or STUDIES}
+    if full and jobs is None:
+        jobs = 1  # a trial takes gigabytes, and is large enough to use every core by itself
     failures = 0
     for name, stem in stems.items():
         typer.echo(name)

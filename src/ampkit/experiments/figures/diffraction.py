@@ -13,14 +13,14 @@ import ampkit as ak
 from ampkit import plots
 from ampkit.compute.types import Array
 from ampkit.experiments import photograph
-from ampkit.experiments.figures.phase import CHANNEL, DAMPING, gaussian_curve
+from ampkit.experiments.figures.phase import CHANNEL, gaussian_curve
 from ampkit.experiments.figures.study import Gap, Rows, Study, gap, solve, span, unwarned
 from ampkit.experiments.sweeps import Grid
 
 _LABELS = {"spectral": "spectral method", "gamp": "the paper's GAMP", "vamp": "GVAMP"}
 _PRIOR = ak.priors.Gaussian(complex=True)
 _THUMBNAIL = (320, 205)
-_MAX_ITER = 150
+_MAX_ITER = 400
 
 
 def _original(height: int, width: int) -> Array:
@@ -41,7 +41,7 @@ def _estimate(method: str, A: Any, y: Array, mask: Array | None) -> tuple[Array,
     if method == "spectral":
         with unwarned():
             return ak.spectral(A, y, CHANNEL, mask=mask).x, None
-    damping = DAMPING if method == "gamp" else "auto"
+    damping = 0 if method == "gamp" else "auto"
     prior = ak.priors.Gaussian(
         var=float(np.mean(np.square(y if mask is None else y[mask]))), complex=True
     )
@@ -145,7 +145,7 @@ def _grid(shrink: int, deltas: list[float], show: bool) -> Grid:
     return {**size, "delta": deltas, "method": list(_LABELS), "show": show}
 
 
-_DELTAS = [1.6, 1.8, 2.0, 2.1, 2.2, 2.4, 2.6, 2.8, 3.0, 3.5, 4.0]
+_DELTAS = [1.6, 1.8, 2.0, 2.1, 2.2, 2.3, 2.4, 2.6, 2.8, 3.0, 3.5, 4.0]
 CURVE = Study(
     "Coded diffraction of a photograph",
     trial,

@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 
 import ampkit as ak
 from ampkit import plots
+from ampkit.compute.types import Array
 from ampkit.experiments.figures.sparse import NOISE, measure
-from ampkit.experiments.figures.study import Gap, Rows, Study, gap, mse, solve, span
+from ampkit.experiments.figures.study import Gap, Rows, Study, gap, mse, solve
 from ampkit.experiments.sweeps import Grid
 
 _LAYERS = {"linear": ak.layers.Linear, "ReLU": ak.layers.ReLU}
-_POSITIONS, _TAPS, _MAX_ITER = 10, 3, 200
+_POSITIONS, _TAPS, _MAX_ITER = 10, 3, 400
+_DELTAS = np.linspace(0.05, 0.75, 141)  # of theory's curves; the sweeps' are among them
 
 
 def _network(kind: str, weights: list[Any]) -> ak.priors.Network:
@@ -35,24 +37,25 @@ def trial(kind: str, depth: int, P: int, delta: float, rng: np.random.Generator)
 
 
 @cache
-def _final_error(kind: str, depth: int, delta: float) -> float:
+def _final_errors(kind: str, depth: int) -> Array:
     """Theory takes only the weights' shape and mean square, so the smallest will do."""
     weights = [np.full((2 << k, 1 << k), 0.5 ** (k / 2)) for k in range(depth)]
-    return float(ak.state_evolution(_network(kind, weights), NOISE, delta).mse[-1])
+    return np.asarray(ak.theory.fixed_points(_network(kind, weights), NOISE, _DELTAS).uninformed)
 
 
 def predict(row: Any) -> float:
-    return _final_error(row.kind, row.depth, round(row.delta * row.P) / row.P)
+    return float(np.interp(row.delta, _DELTAS, _final_errors(row.kind, row.depth)))
 
 
 def draw(table: pd.DataFrame, figure: Figure) -> list[Gap]:
-    gaps, deltas = [], span(table, 3 * table.delta.nunique() - 2).round(6)
+    gaps = []
     for ax, kind in zip(figure.subplots(1, 2, sharey=True), _LAYERS, strict=True):
         rows = table[table.kind == kind]
         for depth in rows.depth.unique().tolist():
-            curve = deltas, [_final_error(kind, depth, delta) for delta in deltas.tolist()]
-            label = f"{depth} {kind} layer{'s' * (depth > 1)}"
+            curve = _DELTAS, _final_errors(kind, depth)
+            label = f"{depth} layer{'s' * (depth > 1)}"
             plots.error_curve(rows[rows.depth == depth], curve, label=label, ax=ax)
+        ax.set_title(f"Prior of {kind} layers, P = {table.P[0]}, q = {_POSITIONS}")
         ax.label_outer()
         gaps.append(gap(f"{kind} layers", rows, "mse", "depth", "delta"))
     return gaps
@@ -66,8 +69,8 @@ MULTILAYER = Study(
     "Multi-layer AMP on convolutions (markers), and dense theory (lines)",
     trial,
     {
-        "tiny": (_grid(200, [1], [0.1, 0.9]), 2),
-        "default": (_grid(800, [1, 2, 3], np.arange(0.05, 0.8, 0.1)), 3),
+        "tiny": (_grid(200, [1], [0.1, 0.7]), 2),
+        "default": (_grid(480, [1, 2, 3], np.arange(0.05, 0.8, 0.1)), 3),
         "full": (_grid(8000, [1, 2, 3], np.arange(0.05, 0.8, 0.05)), 10),
     },
     predict,
