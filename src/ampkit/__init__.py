@@ -38,9 +38,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """These need Matplotlib or pandas, so they are imported when first used."""
-    if name == "plots":
-        return importlib.import_module("ampkit.plots")
+    """These are imported when first used, since most need Matplotlib or pandas."""
+    if name in ("general", "plots"):
+        return importlib.import_module(f"ampkit.{name}")
     if name == "sweep":
         return importlib.import_module("ampkit.experiments.sweeps").sweep
     raise AttributeError(f"module 'ampkit' has no attribute {name!r}")

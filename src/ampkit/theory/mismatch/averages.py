@@ -3,11 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute.types import Array, Number
 from ampkit.priors import Entrywise
@@ -148,21 +146,6 @@ def assess(
         scaled = assess(average, estimate, power, cross / square * (1 + 1e-15))
         factor, rest = scaled.factor * cross / square, scaled.rest
     return Fit(error, square, factor, max(rest, LEAST * power), tuple(extras))
-
-
-def returned(name: str, values: Any, argument: Array) -> Array:
-    """What a user's entrywise function gave for this argument, checked."""
-    values = checks.array(f"the result of {name}", values)
-    if values.shape not in ((), argument.shape):
-        raise ValueError(
-            f"{name} must return an array of its argument's shape {argument.shape}, "
-            f"found {values.shape}"
-        )
-    if np.iscomplexobj(values) and not np.iscomplexobj(argument):
-        raise ValueError(f"{name} must return real values for a real model, found complex ones")
-    if not (good := np.broadcast_to(np.isfinite(values), argument.shape)).all():
-        raise ValueError(f"{name} must be finite, but is not at {argument[~good][0]:g}")
-    return np.broadcast_to(values.astype(np.result_type(argument), copy=False), argument.shape)
 
 
 def standard_density(*axes: Array) -> Array:

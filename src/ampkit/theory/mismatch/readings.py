@@ -60,7 +60,17 @@ class _Joint:
 
 
 def _real(joint: _Joint) -> Chart:
-    return [joint.edges(), NORMAL], lambda a, b: (*joint.nodes(a, b), standard_density(a, b))
+    """The second axis is bent to have p = 0 at 0, since an h with sign(p) in it jumps there."""
+    reach, pull = NORMAL[-1], joint.slope * joint.power**0.5 / (joint.blur or 1)
+
+    def place(a: Array, t: Array) -> tuple[Array, ...]:
+        zero = np.clip(-pull * a, -reach, reach)
+        stretch = 1 - np.sign(t) * zero / reach
+        b = zero + t * stretch
+        return *joint.nodes(a, b), standard_density(a, b) * stretch
+
+    ends = np.array([-reach, reach]) / max(pull, 1)
+    return [np.union1d(joint.edges(), ends), NORMAL], place
 
 
 def _alike_parts(joint: _Joint) -> Chart:

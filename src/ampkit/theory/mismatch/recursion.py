@@ -19,6 +19,7 @@ from ampkit.priors import Prior
 from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.status import ConvergenceWarning
 from ampkit.theory.mismatch.averages import LEAST, Fit
+from ampkit.theory.mismatch.functions import check_function
 from ampkit.theory.mismatch.readings import over_channel
 from ampkit.theory.mismatch.stack import Denoiser, Message, Stacks
 from ampkit.theory.mismatch.start import spectral_message
@@ -78,10 +79,8 @@ def mismatched_gamp(
         checks.instance(name, reader, Channel, "channels.Gaussian(var=0.01)")
     delta = checks.real("delta", delta, "(0, inf)")
     _check_models(prior, assumed_prior)
-    if denoiser is not None and not callable(denoiser):
-        raise TypeError(
-            f"denoiser must be a function of (r, noise), found {type(denoiser).__name__}"
-        )
+    if denoiser is not None:
+        check_function("denoiser", denoiser, ("r", "noise"))
     stacks = Stacks(prior, assumed_prior, denoiser)
     _check_readings(channel, assumed, stacks)
     step = Step(stacks.at_rest(), [])

@@ -11,8 +11,9 @@ from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array, Number
 from ampkit.layers import Layer
 from ampkit.priors import Entrywise, Prior
-from ampkit.theory.mismatch.averages import LEAST, Average, Field, Fit, assess, over_prior, returned
+from ampkit.theory.mismatch.averages import LEAST, Average, Field, Fit, assess, over_prior
 from ampkit.theory.mismatch.cubature import Integrand, Sizes
+from ampkit.theory.mismatch.functions import returned
 from ampkit.theory.mismatch.layers import bias_groups, moments, over_layer
 
 Denoiser = Callable[[Array, float], Array]  # (r, the variance of its noise) -> estimate
