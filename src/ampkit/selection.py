@@ -24,7 +24,7 @@ _PHASELESS_BLOCKS = 4
 _MOST_EP_WORK = 2e10  # min(n, d)^2 max(n, d): about a third of a second an iteration
 _MOST_EP_ENTRIES = 2**25
 _FEWEST_FOR_GAMP = 100  # rows or columns
-_ROWS_PER_COLUMN = 20  # that GAMP needs under a prior over rows
+_ROWS_PER_COLUMN = 6  # that GAMP needs under a prior over rows
 _ITERATIONS_BEFORE_FALLING_BACK = 100
 _WORTH_RETRYING = [
     Status.MAX_ITER,
@@ -51,7 +51,8 @@ def _candidates(prepared: Prepared) -> tuple[list[str], str]:
     if affordable and min(n, d) < _FEWEST_FOR_GAMP:
         names, reason = robust, "the problem is too small for the averages that GAMP takes"
     elif prepared.joint is not None and min(n, d) < _ROWS_PER_COLUMN * len(prepared.unit):
-        names, reason = robust, "y has too many columns for the averages that GAMP takes"
+        names = ["vamp", "ep"][: 1 + exact] if A.suits_gamp else robust
+        reason = "y has too many columns for the averages that GAMP takes"
     elif A.has_orthogonal_rows:
         names, reason = ["vamp", "ep"][: 1 + exact], "A has orthogonal rows"
     elif A.suits_gamp:

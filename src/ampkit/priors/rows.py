@@ -136,10 +136,20 @@ class RowPrior(Prior):
         slab = normal(generator, shape, complex if self.complex else float) @ factor.T
         return np.where(generator.random((*shape[:-1], 1)) < self.rho, slab, 0)
 
-    def posterior(self, basis: Array, field: Array, precision: Array) -> RowPosterior:
-        """Given independent messages on u, where x = basis @ u and covariance = basis basis^H."""
-        var = 1 / (1 + precision)
-        evidence = (ew.abs2(field) * var + np.log(var)).sum(axis=0, keepdims=True)
+    def posterior(self, basis: Array, field: Array, precision: Array, wary: bool) -> RowPosterior:
+        """Given independent messages on u, where x = basis @ u and covariance = basis basis^H.
+
+        If `wary`, a direction in which the message shows far less than the covariance claims is
+        heard only for what it shows. Otherwise its silence would count against every row.
+        """
+        var, squares, slab = 1 / (1 + precision), ew.abs2(field), 1.0
+        if wary:
+            gain = ew.average(precision + np.zeros((len(field), 1, 1))) + 1e-100
+            shown = ew.average(squares) / gain - 1
+            claimed = self.rho * ew.average(np.square(precision / gain)) * gain + 1e-100
+            slab = np.clip(2 * shown / claimed, 0, 1)
+        shrink = 1 / (1 + slab * precision)
+        evidence = (squares * (slab * shrink) + np.log(shrink)).sum(axis=0, keepdims=True)
         odds = ew.decay(np.maximum(evidence * ew.half_dimension(field), -300))
         return RowPosterior(self.rho / (self.rho + (1 - self.rho) * odds), field * var, var, basis)
 

@@ -22,6 +22,7 @@ from ampkit.priors import Prior
 from ampkit.theory.continuation import network_response
 from ampkit.theory.ensembles import Ensemble
 from ampkit.theory.responses import ChannelResponse, PriorResponse
+from ampkit.theory.row_entry import by_entry
 from ampkit.theory.stack import Stack
 
 _STEP = 0.025
@@ -41,6 +42,7 @@ class Curve:
     def __init__(self, prior: Prior, channel: Channel, ensemble: Ensemble) -> None:
         checks.instance("prior", prior, Prior, "priors.Gaussian()")
         checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
+        prior = by_entry(prior)
         latent, layers = prior.parts
         if ensemble.echo_share(np.ones(1)).any() and layers:
             raise ValueError("a Network has a theory only for an iid matrix")

@@ -1,9 +1,10 @@
 """State evolution: the error of each iterate, in the limit of large problems."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from ampkit.channels import Channel
 from ampkit.compute.types import Array
 from ampkit.operators import Coupling
 from ampkit.priors import Prior
+from ampkit.priors.rows import RowPrior
 from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.status import ConvergenceWarning
 from ampkit.theory import recursions
@@ -22,6 +24,8 @@ from ampkit.theory.mismatch.recursion import Step, follow, mismatched_gamp
 from ampkit.theory.mismatch.stack import Denoiser
 from ampkit.theory.recursions import EXACT
 from ampkit.theory.responses import ChannelResponse, PriorResponse
+from ampkit.theory.row_entry import by_entry, is_isotropic
+from ampkit.theory.rows import row_covariances
 from ampkit.theory.scalar import information, quadrature_error, report_inaccuracy, spectral_law
 from ampkit.theory.stack import Stack
 
@@ -43,6 +47,7 @@ class Trajectory:
     block_mse: Array  # by iteration and column block of a coupling; their mean is mse
     converged: Any  # whether the last entry is the fixed point
     claimed_mse: Array = None  # the solver's own estimate of mse, wrong under a wrong model
+    error_covariance: Array = None  # under a prior over rows: by iteration, the q x q E[e e^H]
 
     def __post_init__(self) -> None:
         if self.claimed_mse is None:
@@ -103,6 +108,9 @@ def state_evolution(
         return _mismatched(
             lambda delta: mismatched_gamp(prior, channel, delta, *model), delta, max_iter
         )
+    if prior.rows is not None:
+        options = {"ensemble": ensemble, "solver": solver, "init": init, "preprocess": preprocess}
+        return _of_rows(prior, prior.rows, channel, delta, max_iter, options)
     coupling = Coupling([[1]], 1)
     if isinstance(ensemble, Coupling):
         coupling, ensemble, solvers = ensemble, Independent(), ["gamp"]
@@ -223,3 +231,41 @@ def _check_quadrature(
         return math.log(stack.descend(errors, precision)[-1].item() + 1e-6 * stack.power)
 
     report_inaccuracy(quadrature_error(next_error, {min(1, len(path) - 1), len(path) - 1}), model)
+
+
+def _of_rows(
+    prior: Prior,
+    rows: RowPrior,
+    channel: Channel,
+    delta: Any,
+    max_iter: int | None,
+    options: dict[str, Any],
+) -> Trajectory:
+    """The state evolution of matrix-valued AMP."""
+    if is_isotropic(rows):
+        scalar = state_evolution(by_entry(prior), channel, delta, max_iter=max_iter, **options)
+        identity = np.eye(len(rows.covariance))
+        return replace(scalar, error_covariance=np.einsum("t...,ij->tij...", scalar.mse, identity))
+    plain: dict[str, Any] = {"ensemble": ("iid", Independent()), "solver": ("auto", "gamp")}
+    plain["init"] = ("prior",) if channel.is_symmetric else ("auto", "prior")
+    for name, value in options.items():
+        if value is not None and value not in plain.get(name, ()):
+            raise ValueError(
+                "correlated or unequal columns have a state evolution only for GAMP on an iid "
+                f"matrix from init='prior', found {name}={value!r}"
+            )
+    deltas, power = Independent().checked(delta), float(prior.power)
+
+    def run(delta: float) -> tuple[Array, Array]:
+        steps, again = itertools.tee(row_covariances(prior, channel, delta))
+        by_column = (np.einsum("kii->ik", step).real[..., None] for step in steps)
+        path, converged = _follow(by_column, power, max_iter)
+        return np.array(list(itertools.islice(again, len(path))))[..., None], converged
+
+    path, converged = _side_by_side([run(each) for each in deltas.ravel().tolist()])
+    path = path.reshape(path.shape[:-1] + deltas.shape)
+    errors = np.einsum("tkii...->tk...", path).real / len(rows.covariance)
+    mse, settled = errors[:, -1], converged.reshape(deltas.shape)
+    overlap = np.maximum(1 - mse / power, 0)
+    settled = settled if deltas.ndim else settled.item()
+    return Trajectory(mse, overlap, errors, mse[:, None], settled, error_covariance=path[:, -1])

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ampkit import checks
 from ampkit.channels import Channel
 from ampkit.compute import covariance as cov
 from ampkit.compute import elementwise as ew
@@ -24,6 +23,7 @@ from ampkit.theory.stack import Stack
 
 _POINTS, _DIRECTIONS = 2**15, 2**11
 _LEAST = 1e-26  # of a power: the least variance that float64 can resolve
+_RESAMPLE = 0.01  # the relative change in the error that calls for a new sample
 _SINGULAR = 1e-13  # the least eigenvalue of a correlation matrix
 
 
@@ -75,16 +75,31 @@ def _draw(moments: Array, is_complex: bool) -> tuple[Array, ...]:
     return *np.split(cov.root(moments) @ points[: 2 * q], 2), *np.split(points[2 * q :], 2)
 
 
-def _channel_noise(channel: Channel, delta: float, moments: Array, is_complex: bool) -> Array:
+class _ChannelNoise:
     """The covariance of the noise in the message to x, from the moments of (p, z - p)."""
-    known, var = np.split(moments.diagonal().real, 2)
-    power = np.maximum(known, 0) + var
-    var = np.maximum(var, _LEAST * power)
-    gains = [information(channel, *pair, is_complex) for pair in zip(var, power, strict=True)]
-    p, error, noise, _ = _draw(moments, is_complex)
-    y = channel.read(p + error + channel.var**0.5 * noise, probe_generator())
-    scores = channel.score(y, p, var[:, None] + channel.var)[0]
-    return cov.with_variances(cov.second_moment(scores), 1 / (delta * np.array(gains) + 1e-100))
+
+    def __init__(self, channel: Channel, delta: float, is_complex: bool) -> None:
+        self.channel, self.delta, self.is_complex = channel, delta, is_complex
+        self.sampled_at: Array = np.inf
+        self.scores: Array = None
+
+    def __call__(self, moments: Array) -> Array:
+        channel, (known, var) = self.channel, np.split(moments.diagonal().real, 2)
+        power, error = np.maximum(known, 0) + var, moments[len(var) :, len(var) :]
+        var = np.maximum(var, _LEAST * power)
+        pairs = zip(var, power, strict=True)
+        gains = np.array([information(channel, *pair, self.is_complex) for pair in pairs])
+        if np.allclose(
+            gains * (var + channel.var), 1, 0, 1e-6
+        ):  # only Gaussian noise tells so much
+            return (cov.with_variances(error, var) + channel.var * np.eye(len(var))) / self.delta
+        # A sample jumps as the moments move, which would keep the recursion from ever settling.
+        if np.any(np.abs(error - self.sampled_at) > _RESAMPLE * np.sqrt(np.outer(var, var))):
+            p, gap, noise, _ = _draw(moments, self.is_complex)
+            y = channel.read(p + gap + channel.var**0.5 * noise, probe_generator())
+            scores = channel.score(y, p, var[:, None] + channel.var)[0]
+            self.sampled_at, self.scores = error, cov.second_moment(scores)
+        return cov.with_variances(self.scores, 1 / (self.delta * gains + 1e-100))
 
 
 def _through(layer: Layer, moments: Array, noise: Array) -> tuple[Array, Array]:
@@ -118,9 +133,10 @@ def _linear(
         errors.append(layer.W.gain * errors[-1] + own + np.var(layer.offset))
         second = layer.W.gain * second + own + np.mean(ew.abs2(layer.offset))
         is_complex |= layer.W.dtype.kind == "c"
+    channel_noise = _ChannelNoise(channel, delta, is_complex)
     while True:
         yield np.array(errors)
-        noise = _channel_noise(channel, delta, _bayes_moments(second, errors[-1]), is_complex)
+        noise = channel_noise(_bayes_moments(second, errors[-1]))
         for k, layer in reversed(list(enumerate(layers))):
             total = layer.W.gain * errors[k] + layer.var * np.eye(q)
             errors[k + 1] = total @ _inverse(total + noise) @ noise
@@ -139,12 +155,13 @@ def _nonlinear(latent: RowPrior, apart: Prior, channel: Channel, delta: float) -
     moments = [_bayes_moments(second, second)]
     for layer in layers:
         moments.append(_through(layer, moments[-1], None)[1])
+    channel_noise = _ChannelNoise(channel, delta, False)
     signal = np.array([stack.power for stack in stacks])
     while True:
         pairs = zip(moments, variances, strict=True)
         yield np.array([cov.with_variances(each[q:, q:], var) for each, var in pairs])
         exact = np.append(np.maximum(signal - variances[-1], 0), variances[-1])
-        noise = _channel_noise(channel, delta, cov.with_variances(moments[-1], exact), False)
+        noise = channel_noise(cov.with_variances(moments[-1], exact))
         columns = zip(stacks, variances.T, (1 / noise.diagonal()).tolist(), strict=True)
         variances = np.array([stack.descend(*heard) for stack, *heard in columns]).T
         for k, layer in reversed(list(enumerate(layers))):
@@ -157,18 +174,10 @@ def _nonlinear(latent: RowPrior, apart: Prior, channel: Channel, delta: float) -
 def row_covariances(prior: Prior, channel: Channel, delta: float) -> Iterator[Array]:
     """Yield, without end, E[e e^H] for the error e of a row, in shape (layers, q, q).
 
-    Item t describes iterate t of ``recover(..., solver="gamp", learn=False, damping=0)``, started
-    from the prior, for an iid matrix whose rows have unit norm on average and which is complex if
-    the prior is. The latent comes first, and q is the size of its covariance.
+    This is GAMP on an iid matrix, started from the prior. The latent comes first.
     """
-    checks.instance("prior", prior, Prior, "priors.RowSparse(0.1, np.eye(4))")
-    checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
-    delta, latent = checks.real("delta", delta, "(0, inf)"), prior.rows
-    if latent is None or latent.columns is None:
-        raise ValueError(
-            "prior must be over rows, with a q x q covariance that gives the number of columns, "
-            f"such as priors.RowSparse(0.1, np.eye(4)), found {prior}"
-        )
+    latent = prior.rows
+    assert latent is not None
     apart = prior.with_latent(latent.marginal())
     if all(layer.activation.is_linear for layer in apart.parts[1]):
         return _linear(latent, apart.parts[1], channel, delta)

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ampkit.compute import covariance as cov
 from ampkit.compute import elementwise as ew
-from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.priors.rows import RowPrior
 from ampkit.solvers import loop
 from ampkit.solvers.residuals import Residuals, measure
 from ampkit.solvers.rows import matrix, rotated
 from ampkit.solvers.rows.learning import learn
-from ampkit.solvers.rows.state import RowState, by_column, narrowed
+from ampkit.solvers.rows.start import first_state
+from ampkit.solvers.rows.state import RowState, by_column
 from ampkit.solvers.state import Estimate, Solver, State
 
 
@@ -23,7 +22,12 @@ def _joint(residuals: Residuals) -> Residuals:
     """The columns' residuals as one problem's, in which each counts alike whatever its scale."""
     assumed = np.mean(residuals.assumed)
     parts = (residuals.correction, residuals.uncertainty, residuals.excess)
-    correction, uncertainty, excess = (assumed * np.mean(v / residuals.assumed) for v in parts)
+    # A column of zeros has no residual at all, and must not vouch for the others.
+    counts = residuals.correction > -0.99 * residuals.assumed
+    weights = counts / counts.sum() if counts.any() else 1 / counts.size
+    correction, uncertainty, excess = (
+        (assumed * np.sum(weights * v / residuals.assumed)).astype(assumed.dtype) for v in parts
+    )
     return Residuals(assumed, correction, uncertainty, excess, ())
 
 
@@ -34,45 +38,6 @@ def _step(solver: Solver, state: RowState, damping: Array | None) -> tuple[RowSt
     residuals = measure(averages, sizes, ew.half_dimension(own.links[0].memory), own.excess)
     joint = _joint(residuals)
     return learn(solver, state, residuals, joint), joint
-
-
-def _aligned(state: State, covariance: Array) -> State:
-    """A phaseless start, with each column's sign or phase turned to agree with the covariance."""
-    measured = cov.standardised(cov.second_moment(state.estimate.beliefs[0].x))[1]
-    leading = cov.eigenpairs(cov.standardised(covariance)[1] * measured.conj())[1][:, -1]
-    phases = narrowed(np.where(leading == 0, 1, np.sign(leading)), state.floor)[:, None, None]
-
-    def turned(each: Any, *names: str) -> Any:
-        return evolve(each, **{name: getattr(each, name) * phases for name in names})
-
-    beliefs = tuple(turned(belief, "x", "field") for belief in state.estimate.beliefs)
-    return evolve(
-        state,
-        estimate=evolve(state.estimate, beliefs=beliefs),
-        links=tuple(turned(link, "field", "memory") for link in state.links),
-        layer_links=tuple(turned(link, "field", "memory") for link in state.layer_links),
-    )
-
-
-def _first_state(solver: Solver, state: State, prior: RowPrior) -> RowState:
-    """From the start that the columns would have if they were solved apart."""
-    estimate, q = state.estimate, len(state.estimate.signal.x)
-    (latent, layers), (n, d) = estimate.prior.parts, solver.operator.shape
-    if "prior.rho" in solver.learn:  # EM finds its way from here, but not from 0 or 1
-        most = 0.5 * min(np.mean(state.observed) * n / d, 1)
-        prior = evolve(prior, rho=float(np.clip(prior.rho, 0.2 * most, most)))
-    if "prior.covariance" in solver.learn:
-        variances = by_column(latent.power, q) / prior.rho
-        prior = evolve(prior, covariance=np.diag(variances))
-    elif estimate.channel.is_symmetric and estimate.prior.is_symmetric:
-        state = _aligned(state, prior.covariance)
-    covariances = [cov.with_variances(prior.covariance, by_column(estimate.beliefs[0].var, q))]
-    if all(layer.activation.is_linear for layer in layers):
-        for layer, output in zip(layers, estimate.beliefs[1:], strict=True):
-            offsets = np.var(layer.offset) * np.ones((q, q))
-            total = layer.W.gain * covariances[-1] + offsets + np.diag(by_column(layer.var, q))
-            covariances.append(cov.with_variances(total, by_column(output.var, q)))
-    return RowState(state, prior, tuple(covariances))
 
 
 def _observe_columns(
@@ -90,7 +55,7 @@ def run(
 ) -> loop.Outcome:
     """As `loop.run` for a batch, whose problems all end alike. The estimate is a RowEstimate."""
     watch = partial(_observe_columns, observe) if observe else None
-    outcome: Any = loop.run(solver, _first_state(solver, state, prior), settings, watch, _step)
+    outcome: Any = loop.run(solver, first_state(solver, state, prior), settings, watch, _step)
     repeated = {
         name: np.repeat(getattr(outcome, name), len(prior.covariance), axis=-1)
         for name in ("status", "iterations", "residual", "remaining", "history")

@@ -33,6 +33,8 @@ def _slab(posterior: RowPosterior, old: Array) -> Array:
     if keep:  # fewer rows than columns would otherwise rule out every other direction
         keep = min(keep, 1 - free.mean() * q / (q + found))
     correlation = keep * correlation + (1 - keep) * np.eye(q)
+    # Chance moves the variances of correlated columns together, and their ratios matter more.
+    errors /= np.sqrt(cov.power(correlation, -1, 1e-16).diagonal().real.max())
     return cov.with_variances(correlation, cov.pooled(sizes**2, errors))
 
 

@@ -34,12 +34,14 @@ class Message:
         self.noise = correlation / scales
         self.inverse = cov.power(correlation, -1, 100 * ew.epsilon(field)) * scales
 
-    def denoise(self, prior: RowPrior, centre: Array = 0.0, scale: Array = 1.0) -> RowPosterior:
+    def denoise(
+        self, prior: RowPrior, wary: bool, centre: Array = 0.0, scale: Array = 1.0
+    ) -> RowPosterior:
         """The posterior of (x - centre)/sqrt(scale), which has this prior."""
         basis, gains = cov.diagonalise(prior.covariance, self.inverse)
         r = (self.field / self.precision - centre) * (self.shares * scale**0.5)
         field = cov.mix(basis.conj().T @ self.inverse, r)
-        return prior.posterior(basis, field, gains[:, None, None] * (self.shares * scale))
+        return prior.posterior(basis, field, gains[:, None, None] * (self.shares * scale), wary)
 
     def belief(self, x: Array, var: Array) -> Belief:
         field = self.field
@@ -56,14 +58,17 @@ def _score_correlation(links: tuple[Link, ...], sharpness: Array, expected: Arra
     q = len(expected)
     scores = np.concatenate([link.memory.reshape(q, -1) for link in links], axis=1)
     scores = scores / sharpness[:, None] ** 0.5
-    scores /= np.sqrt(ew.abs2(scores).mean()) + 1e-300
+    powers = ew.abs2(scores).mean(axis=1)
+    is_silent = powers < 1e-3 * powers.max()  # as a column of zeros is
+    scores /= np.sqrt(powers[~is_silent].mean()) + 1e-300
     if ew.is_complex(scores) and not ew.is_complex(expected):
         scores = np.concatenate([scores.real, scores.imag], axis=1) * 2**0.5
     white = cov.power(expected, -0.5, 1e-12) @ scores
-    measured = cov.second_moment(white)
+    silent = np.diag(is_silent)
+    measured = cov.second_moment(white) + silent
     chance = (np.mean(ew.abs2(white).sum(axis=0) ** 2) - ew.abs2(measured).sum()) / len(scores.T)
     keep = cov.credible_share(ew.abs2(measured - np.eye(q)).sum(), chance, q * q / 2)
-    return expected + keep * (cov.second_moment(scores) - expected)
+    return expected + keep * (cov.second_moment(scores) + silent - expected)
 
 
 def _message(
@@ -103,7 +108,7 @@ def _linear_output(
     p = layer.W.forward(below.x) - spread * link.memory + layer.offset
     spread = (spread + layer.var) / total.diagonal().real[:, None, None]
     scale = spread.mean(axis=0, keepdims=True)
-    posterior = message.denoise(evolve(RowGaussian(), covariance=total), p, scale)
+    posterior = message.denoise(evolve(RowGaussian(), covariance=total), False, p, scale)
     shift, var = posterior.moments()
     belief = message.belief(p + shift * scale**0.5, var * scale)
     return belief, posterior.error_covariance(scale * message.shares)
@@ -121,8 +126,8 @@ def _descend(solver: Solver, state: RowState, damping: Array | None) -> RowState
 
     masks = [r.observed.reshape(q, -1) for r in own.readings if r.observed is not None]
     overlap = cov.second_moment(np.concatenate(masks, axis=1)) if masks else None
-    noise = own.estimate.channel.var + own.floor + own.excess
-    message = _message(W, own.links, beliefs[-1].x, total(len(layers), W, noise), overlap)
+    spread = total(len(layers), W, own.estimate.channel.var + own.floor + own.excess)
+    message = _message(W, own.links, beliefs[-1].x, spread, overlap)
     for k, layer in reversed(list(enumerate(layers))):
         shapes = W.input_shape, layer.W.output_shape
         down = [regrid(values, *shapes) for values in (message.field, message.precision)]
@@ -137,13 +142,19 @@ def _descend(solver: Solver, state: RowState, damping: Array | None) -> RowState
         beliefs[k + 1] = message.belief(*(regrid(values, *shapes[::-1]) for values in moments))
         layer_links[k] = damp(link, layer_links[k], damping)
         message = _message(W, (layer_links[k],), beliefs[k].x, spread)
-    posterior = message.denoise(state.rows)
+    posterior = message.denoise(state.rows, state.wary)
     beliefs[0] = message.belief(*posterior.moments())
     covariances[0] = posterior.error_covariance(message.shares)
     echoes[0] = message.echo(covariances[0])
     estimate = evolve(own.estimate, beliefs=tuple(beliefs))
     own = evolve(own, estimate=estimate, layer_links=tuple(layer_links))
-    return RowState(own, state.rows, tuple(covariances), posterior, tuple(echoes))
+    return evolve(
+        state,
+        columns=own,
+        covariances=tuple(covariances),
+        posterior=posterior,
+        echoes=tuple(echoes),
+    )
 
 
 def sweep(

@@ -32,6 +32,7 @@ class RowState:
     columns: State
     rows: RowPrior
     covariances: tuple[Array, ...]
+    wary: bool  # whether the covariance of `rows` is still being fitted
     posterior: RowPosterior | None = None
     # GAMP's q x q Onsager matrices, over the variances by which its exchanges multiply them.
     echoes: tuple[Array, ...] = ()
