@@ -123,3 +123,11 @@ def test_sampled_covariances_meet_the_exact_ones():
     sampled = theory.covariance(SPARSE, NOISY, 0.6, 6, assumed_prior=SPARSE)
     exact = theory.covariance(SPARSE, NOISY, 0.6, 6)
     assert np.abs((sampled - exact) / np.sqrt(np.outer(*[np.diag(exact)] * 2))).max() < 0.015
+
+
+def test_the_error_settles_below_the_donoho_tanner_line():
+    path = ak.state_evolution(
+        SPARSE, channels.Gaussian(0), 0.3, denoiser=lambda r, v: theory.soft_threshold(r, v**0.5)
+    )
+    assert path.converged
+    assert path.mse[-1] > 0.05

@@ -95,7 +95,8 @@ def mismatched_gamp(
 
 def variance_granted(stacks: Stacks, fits: list[Fit], assumed: Channel) -> float:
     """That of the channel's noisy input, as the solver sees it."""
-    return max(fits[-1].extras[0].real, LEAST * stacks.power) + assumed.var
+    claim = min(fits[-1].extras[0].real, _DIVERGED * stacks.power)
+    return max(claim, LEAST * stacks.power) + assumed.var
 
 
 def _iterate(
@@ -117,9 +118,12 @@ def follow(steps: Iterator[Step], max_iter: int | None) -> tuple[Array, Array]:
     for step in islice(steps, limit + 1):
         path.append(np.array([(f.error, f.extras[0].real, f.overlap) for f in step.fits]).T)
         if len(path) > 1:
-            old, new, last = path[-2][:2], path[-1][:2], step.fits[-1]
+            (old, old_claim, _), (new, claim, _), last = path[-2], path[-1], step.fits[-1]
             exact = EXACT * (last.power + last.error)
-            previous, change = change, (np.abs(new - old) / (np.abs(new) + exact)).max()
+            # A claim can grow without end while the error rests, as under a low soft threshold.
+            shares = [e / (e + np.abs(c) + exact) for e, c in ((old, old_claim), (new, claim))]
+            changes = (new - old) / (new + exact), shares[1] - shares[0]
+            previous, change = change, np.abs(changes).max()
             # As in the matched recursion, extrapolate the steps that are still to come.
             settled = change * previous < _TOLERANCE * (previous - change) or change < 1e-10
             settled |= last.error < exact
