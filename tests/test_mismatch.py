@@ -69,6 +69,7 @@ def test_the_true_model_gives_the_reference_values(name, prior, channel, delta, 
         (COMPLEX, channels.Quantizer([-0.3, 0.8], 0.01)),
         (priors.Binary(0.3), channels.Magnitude(0.1)),
         (priors.Laplace(), channels.Logistic()),
+        (priors.NonNegative(0.5), channels.Poisson()),
         (priors.Uniform(), channels.Clipped(-0.2, 0.5, 0.01)),
         (priors.Network(SPARSE, [layers.LeakyReLU(W, 0.2, 0.3, 0.01), layers.ReLU(V)]), NOISY),
         (priors.Network(COMPLEX, [layers.Linear(U, 1j, 0.01)]), channels.Sign()),
@@ -155,6 +156,7 @@ def test_jumps_are_found_and_rough_functions_are_reported():
 @pytest.mark.parametrize(
     ("prior", "options", "message"),
     [
+        (REAL, {"assumed_prior": priors.RowSparse(0.2)}, "on rows"),
         (REAL, {"assumed_prior": COMPLEX}, "assumed_prior must be real"),
         (REAL, {"assumed_prior": RELU}, "assumed_prior must be entrywise"),
         (RELU, {"assumed_prior": priors.Network(REAL, [layers.ReLU(W * 2)])}, "the weights"),

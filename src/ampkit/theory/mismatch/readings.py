@@ -59,18 +59,36 @@ class _Joint:
         return u, self.slope * u + offset, u / self.power - self.factor * offset / self.total
 
 
+def _bent(t: Array, zero: Array) -> tuple[Array, Array]:
+    """A map of the normal range onto itself that takes t = 0 to `zero`, and its slope."""
+    zero = np.clip(zero, NORMAL[0], NORMAL[-1])
+    stretch = 1 - np.sign(t) * zero / NORMAL[-1]
+    return zero + t * stretch, stretch
+
+
 def _real(joint: _Joint) -> Chart:
     """The second axis is bent to have p = 0 at 0, since an h with sign(p) in it jumps there."""
     reach, pull = NORMAL[-1], joint.slope * joint.power**0.5 / (joint.blur or 1)
 
     def place(a: Array, t: Array) -> tuple[Array, ...]:
-        zero = np.clip(-pull * a, -reach, reach)
-        stretch = 1 - np.sign(t) * zero / reach
-        b = zero + t * stretch
+        b, stretch = _bent(t, -pull * a)
         return *joint.nodes(a, b), standard_density(a, b) * stretch
 
     ends = np.array([-reach, reach]) / max(pull, 1)
     return [np.union1d(joint.edges(), ends), NORMAL], place
+
+
+def _by_guess(joint: _Joint) -> Chart:
+    """For a real p that has an axis to itself, so that many nodes share their (y, p)."""
+    spread, width, reach = joint.known**0.5, joint.total**0.5, NORMAL[-1]
+
+    def place(a: Array, t: Array) -> tuple[Array, ...]:
+        centre = joint.factor * spread * a
+        b, stretch = _bent(t, -centre / width)
+        return centre + width * b, spread * a, b / width, standard_density(a, b) * stretch
+
+    ends = np.array([-reach, reach]) / max(joint.factor * spread / width, 1)
+    return [np.union1d(NORMAL, ends), NORMAL], place
 
 
 def _alike_parts(joint: _Joint) -> Chart:
@@ -116,7 +134,7 @@ def _phaseless(joint: _Joint, is_round: bool) -> Chart:
 def _chart(channel: Channel, joint: _Joint, respond: Respond, is_complex: bool) -> Chart:
     """The chart with the fewest axes that the symmetries of h allow."""
     if not is_complex:
-        return _real(joint)
+        return _by_guess(joint) if isinstance(channel, Numerical) else _real(joint)
     rng = probe_generator()
     # Thresholds that are rarely crossed could pass for a symmetry, so the tails are probed too.
     draws = normal(rng, (2, len(TURNS)), complex) * np.linspace(0.1, 4, len(TURNS))
@@ -166,7 +184,12 @@ def _average(channel: Channel, joint: _Joint, respond: Respond, is_complex: bool
         u, p, score, density = place(*points[: len(edges)])
         y, weights = _read(channel, u, points[len(edges) :])
         rows, columns = np.nonzero(weights > 1e-14)
-        h, *extras = respond(y[rows, columns], p[rows])
+        y, p = y[rows, columns], p[rows]
+        if isinstance(channel, Numerical) and not is_complex:  # each response is an integral
+            pairs, index = np.unique(y + 1j * p, return_inverse=True)
+            h, *extras = (v[index] for v in respond(pairs.real, pairs.imag))
+        else:
+            h, *extras = respond(y, p)
         weights, starts = weights[rows, columns], np.searchsorted(rows, np.arange(len(u)))
         values = [v * weights for v in (ew.abs2(h), h * score[rows].conjugate(), *extras)]
         return [density * np.add.reduceat(np.append(v, 0), starts) for v in values]

@@ -38,6 +38,10 @@ class Step(NamedTuple):
 
 
 def _check_models(prior: Prior, assumed_prior: Prior) -> None:
+    if prior.rows is not None or assumed_prior.rows is not None:
+        raise ValueError(
+            "an assumed model or a denoiser needs priors on entries, found one on rows"
+        )
     kinds = [model.is_complex for model in (prior, assumed_prior)]
     if kinds[0] != kinds[1]:
         expected, found = ("complex" if kind else "real" for kind in kinds)
