@@ -78,7 +78,7 @@ def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
         # Phase retrieval oscillates unless it is damped or, better, split into blocks.
         if prepared.channel.is_symmetric:
             blocks = A.blocks(_PHASELESS_BLOCKS)
-        elif not layered and prepared.joint is None:  # each block would repeat a costly denoising
+        elif not layered:  # every block would cross the layers again
             blocks = A.blocks(1)
     return Solver(name, A, tuple(blocks), exchanges[name], prepared.learn, automatic, solves)
 

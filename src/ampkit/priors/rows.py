@@ -147,7 +147,8 @@ class RowPrior(Prior):
             gain = ew.average(precision + np.zeros((len(field), 1, 1))) + 1e-100
             shown = ew.average(squares) / gain - 1
             claimed = self.rho * ew.average(np.square(precision / gain)) * gain + 1e-100
-            slab = np.clip(2 * shown / claimed, 0, 1)
+            slab = np.clip(2 * shown / claimed, 1e-12, 1)
+            slab = slab / slab.max()  # if all fall short, it is the noise that is overstated
         shrink = 1 / (1 + slab * precision)
         evidence = (squares * (slab * shrink) + np.log(shrink)).sum(axis=0, keepdims=True)
         odds = ew.decay(np.maximum(evidence * ew.half_dimension(field), -300))

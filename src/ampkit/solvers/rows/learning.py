@@ -65,10 +65,10 @@ def learn(solver: Solver, state: RowState, residuals: Residuals, joint: Residual
         slab, gain = _slab(posterior, prior.covariance), solver.operator.gain
         # Below what the message could detect, the fit would only creep towards zero.
         faintest = 0.5 / (by_column(belief.precision, q) * (belief.x[0].size * q) ** 0.5)
-        power = prior.rho * slab.diagonal().real
-        power = np.maximum(power, np.minimum(faintest, by_column(own.power, q) / gain))
+        before = state.rows.rho * state.rows.covariance.diagonal().real
+        power = np.maximum(prior.rho * slab.diagonal().real, np.minimum(faintest, before))
         if channel.is_scale_free:  # y shows only the ratio of signal to noise
-            fitted, power = power, state.rows.rho * state.rows.covariance.diagonal().real
+            fitted, power = power, before
             if "channel.var" in solver.learn:
                 factor = ew.average(narrowed(np.sqrt(power / fitted), own.floor)[:, None, None])
                 own = evolve(own, estimate=evolve(own.estimate, channel=channel.scaled(factor)))
