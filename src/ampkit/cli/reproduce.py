@@ -8,13 +8,13 @@ import typer
 
 def reproduce(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Figures; by default all.")
+        list[str] | None, typer.Argument(metavar="NAME", help="Figures; by default all.")
     ] = None,
     out: Annotated[
         Path, typer.Option(file_okay=False, help="Folder for NAME.png and NAME.csv.")
     ] = Path("ampkit-figures"),
     full: Annotated[
-        bool, typer.Option("--full", help="Use the papers' sizes, and write NAME-full.*. Hours.")
+        bool, typer.Option("--full", help="Use the papers' sizes, and write NAME-full.*. Slow.")
     ] = False,
     jobs: Annotated[
         int | None,

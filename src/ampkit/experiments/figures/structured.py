@@ -137,7 +137,7 @@ COUPLING = Study(
         for size, block, steps, trials in [
             ("tiny", 100, 4, 2),
             ("default", 1000, 45, 5),
-            ("full", 3000, 45, 10),
+            ("full", 2000, 45, 20),
         ]
     },
     predict_coupling,
