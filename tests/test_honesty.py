@@ -119,3 +119,13 @@ def test_entries_that_are_never_measured_keep_the_priors_variance(form, learn):
     assert mse(fit.x[seen], x[seen]) < 3e-3
     assert 0.1 < fit.var[~seen].mean() < 0.6
     assert np.ptp(np.array(fit.interval())[:, ~seen], axis=0).max() < 5
+
+
+def test_an_unfinished_run_claims_no_less_error_than_its_residuals_show():
+    """GAMP's variance collapses on a unitary matrix, while the estimate stays wrong."""
+    A, x = ak.operators.coded_diffraction(3, (48, 48), rng=0), np.linspace(0, 1, 48)[:, None]
+    x, prior = x + x.T, ak.priors.Gaussian(var=1.2, complex=True)
+    options = {"mask": A.random_mask(2.15, 1), "solver": "gamp", "damping": 0.5, "learn": False}
+    with pytest.warns(ak.ConvergenceWarning):
+        fit = ak.recover(A, abs(A @ x), prior, ak.channels.Magnitude(), **options)
+    assert fit.predicted_mse > ak.relative_error(fit.x, x) ** 2 / 50 > 1e-3

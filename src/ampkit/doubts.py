@@ -75,6 +75,14 @@ def _unidentified(
     return least.astype(power.dtype)
 
 
+def _unexplained(outcome: Outcome, gain: float) -> Array:
+    """The error that an unfinished run's residuals imply, if they far exceed what it claims."""
+    noise, claimed = outcome.estimate.channel.var, ew.average(outcome.estimate.signal.var)
+    unfinished = (outcome.status != Status.CONVERGED) & np.isfinite(outcome.residual)
+    residual = ew.average(np.where(unfinished, outcome.residual, 0)[:, None, None])
+    return residual / gain * (residual > 30 * (noise + gain * claimed))
+
+
 def _swap_doubt(matrix: Array, signal: Belief) -> Array:
     """The variance from weight having gone to the wrong one of two nearly parallel columns.
 
@@ -113,6 +121,7 @@ def weigh(
     noise = 1 / (signal.precision + 1e-6 / power)
     least = _unidentified(solver, problem, estimate, noise, fitted)
     remaining = ew.average(outcome.remaining.astype(power.dtype)[:, None, None])
+    least = np.maximum(least, _unexplained(outcome, A.gain).astype(power.dtype))
     shortfall = np.maximum(least, remaining) - ew.average(signal.var)
     var = signal.var
     if np.count_nonzero(shortfall > 0):  # it falls on the entries that are least well seen
