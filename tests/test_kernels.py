@@ -59,6 +59,17 @@ def test_any_shape_view_and_mixed_precision(matrix_type, x_type):
         np.testing.assert_allclose(back.ravel(), A.conj().T @ s.ravel(), atol=1e-11)
 
 
+@pytest.mark.parametrize(("matrix_type", "x_type"), [("d", "d"), ("d", "D"), ("D", "D")])
+def test_a_few_problems_in_one_pass(matrix_type, x_type):
+    A = operators.gaussian(23, 41, dtype=matrix_type, rng=0).matrix
+    for batch in (2, 3, 5, 8):
+        x = priors.Gaussian(complex=x_type == "D").sample((batch, 41), rng=0)
+        weights = np.arange(1.0, 23 * batch + 1).reshape(batch, 1, 23)
+        back, s = passes.sweep(A, x[:, None], lambda z, w: (z * w,), weights)
+        np.testing.assert_allclose(s[:, 0], weights[:, 0] * (x @ A.T), atol=1e-11)
+        np.testing.assert_allclose(back[:, 0], s[:, 0] @ A.conj(), atol=1e-11)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize("order", "CF")
 def test_survey(dtype, order, compile_everything):

@@ -124,6 +124,7 @@ def test_learning_forgets_a_bad_start(slab, solver):
 
 COLUMNS = {
     "rank one": lambda X: X[:, :1] * [1, 2, -1, 1],
+    "rank two": lambda X: X[:, :2] @ np.random.default_rng(0).normal(size=(2, 8)),
     "repeated": lambda X: X[:, [0, 0, 1, 2]],
     "one of zeros": lambda X: X * [1, 0, 1, 1],
     "uneven": lambda X: X * [1, 30, 0.3, 1],

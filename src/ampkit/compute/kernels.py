@@ -161,6 +161,26 @@ def return_rows(rows: Array, s: Array, back: Array) -> None:
 
 
 @_summing
+def multiply_lanes(rows: Array, x: Array, z: Array) -> None:
+    """z[m, k] = rows[k] . x[m], for four real vectors x, which share each load of a row."""
+    a0, a1, a2, a3 = rows
+    x0, x1, x2, x3 = x[0], x[1], x[2], x[3]
+    t0 = t1 = t2 = t3 = u0 = u1 = u2 = u3 = z.dtype.type(0)
+    v0 = v1 = v2 = v3 = w0 = w1 = w2 = w3 = z.dtype.type(0)
+    for j in range(uint64(len(a0))):
+        b0, b1, b2, b3 = a0[j], a1[j], a2[j], a3[j]
+        t, u, v, w = x0[j], x1[j], x2[j], x3[j]
+        t0, t1, t2, t3 = t0 + b0 * t, t1 + b1 * t, t2 + b2 * t, t3 + b3 * t
+        u0, u1, u2, u3 = u0 + b0 * u, u1 + b1 * u, u2 + b2 * u, u3 + b3 * u
+        v0, v1, v2, v3 = v0 + b0 * v, v1 + b1 * v, v2 + b2 * v, v3 + b3 * v
+        w0, w1, w2, w3 = w0 + b0 * w, w1 + b1 * w, w2 + b2 * w, w3 + b3 * w
+    z[0, 0], z[0, 1], z[0, 2], z[0, 3] = t0, t1, t2, t3
+    z[1, 0], z[1, 1], z[1, 2], z[1, 3] = u0, u1, u2, u3
+    z[2, 0], z[2, 1], z[2, 2], z[2, 3] = v0, v1, v2, v3
+    z[3, 0], z[3, 1], z[3, 2], z[3, 3] = w0, w1, w2, w3
+
+
+@_summing
 def add_squares(row: Array, columns: Array) -> Array:
     """Add a row's squares into `columns`, and return their sum."""
     total = columns.dtype.type(0)

@@ -14,6 +14,7 @@ from ampkit.compute.types import Array
 
 # Smaller matrices stay in cache between two BLAS products, and would not repay Numba's start.
 MIN_ENTRIES = 2**22
+MOST_LANES = 16  # real vectors in one pass: for more, BLAS is as fast
 _CHUNK_ENTRIES = 2**16
 
 _SWEEP = """
@@ -23,6 +24,25 @@ def kernel(entries, stride, start, end, x, z, s, back, scalars, sums, {names}):
         multiply_rows(rows, x, z[row:stop])
         apply(0, 1, row, stop, scalars, sums, {names})
         return_rows(rows, s[row:stop], back)
+"""
+
+# A lane is one problem's real or imaginary part. Lanes are padded to a multiple of four.
+_SWEEP_BATCH = """
+def kernel(entries, stride, start, end, x, z, s, back, tile, scalars, sums, {names}):
+    batch, _, parts = z.shape
+    for row in range(start, end, 4):
+        rows, stop = four_rows(entries, stride, x.shape[1], row, end), min(row + 4, end)
+        for m in range(0, len(x), 4):
+            multiply_lanes(rows, x[m : m + 4], tile[m : m + 4])
+        for m in range(batch * parts):
+            for k in range(row, stop):
+                z[m // parts, k, m % parts] = tile[m, k - row]
+        apply(0, 1, row, stop, scalars, sums, {names})
+        for m in range(batch * parts):
+            for k in range(row, stop):
+                tile[m, k - row] = s[m // parts, k, m % parts]
+        for m in range(0, batch * parts, 2):
+            return_rows(rows, tile[m : m + 2, : stop - row].T, (back[m], back[m + 1]))
 """
 
 _SURVEY = """
@@ -79,34 +99,40 @@ def multiply(vectors: Array, matrix: Array) -> Array:
 
 
 def sweep(matrix: Array, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
-    """(A^H s, s, *rest), where (s, *rest) = formula(A x, *args), for one problem.
+    """(A^H s, s, *rest), where (s, *rest) = formula(A x, *args), for one problem or a few.
 
     Raises TypeError if the formula cannot be traced.
     """
-    paired = is_complex(matrix) or is_complex(x)
-    z = np.empty((1, 1, len(matrix)), np.promote_types(matrix.dtype, x.dtype))
+    paired, batch = is_complex(matrix) or is_complex(x), len(x)
+    z = np.empty((batch, 1, len(matrix)), np.promote_types(matrix.dtype, x.dtype))
     loop = Loop(formula, z, *args)
-    x = x.ravel()
+    x = x.reshape(batch, -1)
     # Complex arithmetic is two real products with the interleaved matrix, and needs no shuffles.
     if is_complex(matrix):
-        conjugate = x.conj().astype(z.dtype)
-        lanes: tuple[Array, ...] = (_real_parts(conjugate), _real_parts(1j * conjugate))
+        conjugate = x.conj().astype(z.dtype, order="C")
+        kinds: tuple[Array, ...] = (_real_parts(conjugate), _real_parts(1j * conjugate))
     else:
-        lanes = (x.real.copy(), x.imag.copy()) if paired else (x.astype(z.dtype),)
+        kinds = (x.real, x.imag) if paired else (x,)
+    count, real = batch * len(kinds), z.real.dtype
+    lanes = np.zeros((count if batch == 1 else -(-count // 4) * 4, kinds[0].shape[1]), real)
+    for k, kind in enumerate(kinds):
+        lanes[k : count : len(kinds)] = kind
     parts = threads.split(len(matrix), threads.count())
-    partial = np.zeros((len(parts), len(lanes), len(lanes[0])), lanes[0].dtype)
-    z_parts, s_parts = (_real_parts(v).reshape(-1, len(lanes)) for v in (z, loop.outputs[0]))
+    partial = np.zeros((len(parts), *lanes.shape), real)
+    z_parts, s_parts = (_real_parts(v).reshape(batch, -1, len(kinds)) for v in (z, loop.outputs[0]))
     flat = _flat(_real_parts(matrix))
     jobs = [
-        (*flat, *part, lanes, z_parts, s_parts, tuple(back))
+        (*flat, *part, tuple(lanes), z_parts[0], s_parts[0], tuple(back))
+        if batch == 1
+        else (*flat, *part, lanes, z_parts, s_parts, back, np.zeros((len(lanes), 4), real))
         for part, back in zip(parts, partial, strict=True)
     ]
-    results = loop.run(_SWEEP, jobs)
-    total = sum(partial[1:], partial[0])
+    results = loop.run(_SWEEP if batch == 1 else _SWEEP_BATCH, jobs)
+    total = sum(partial[1:], partial[0])[:count]
     if is_complex(matrix):
         total = total.view(z.dtype).conj()
-    back = total[0] + 1j * total[1] if paired else total[0]
-    return back[None, None], *results
+    back = total[::2] + 1j * total[1::2] if paired else total
+    return back[:, None], *results
 
 
 def probe_count(entries: int) -> int:

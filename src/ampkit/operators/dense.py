@@ -39,7 +39,8 @@ class Dense(Operator):
         return passes.multiply(z[:, 0], self.matrix)[:, None]
 
     def sweep(self, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
-        if self._compiles and len(x) == 1:
+        lanes = len(x) * (2 if "c" in (self.dtype.kind, x.dtype.kind) else 1)
+        if self._compiles and lanes <= passes.MOST_LANES:
             try:
                 return passes.sweep(self.matrix, x, formula, *args)
             except TypeError:

@@ -37,7 +37,7 @@ def _step(solver: Solver, state: RowState, damping: Array | None) -> tuple[RowSt
     sizes, own = [block.shape[0] for block in solver.blocks], state.columns
     residuals = measure(averages, sizes, ew.half_dimension(own.links[0].memory), own.excess)
     joint = _joint(residuals)
-    return learn(solver, state, residuals, joint), joint
+    return learn(solver, state, residuals, joint).finished(), joint
 
 
 def _observe_columns(
@@ -55,7 +55,9 @@ def run(
 ) -> loop.Outcome:
     """As `loop.run` for a batch, whose problems all end alike. The estimate is a RowEstimate."""
     watch = partial(_observe_columns, observe) if observe else None
-    outcome: Any = loop.run(solver, first_state(solver, state, prior), settings, watch, _step)
+    outcome: Any = loop.run(
+        solver, first_state(solver, state, prior).finished(), settings, watch, _step
+    )
     repeated = {
         name: np.repeat(getattr(outcome, name), len(prior.covariance), axis=-1)
         for name in ("status", "iterations", "residual", "remaining", "history")

@@ -32,7 +32,8 @@ class Message:
         self.shares = np.mean(self.precision / sharpness[:, None, None], axis=0, keepdims=True)
         self.sharpness, scales = sharpness, np.outer(sharpness**0.5, sharpness**0.5)
         self.noise = correlation / scales
-        self.inverse = cov.power(correlation, -1, 100 * ew.epsilon(field)) * scales
+        # A sharper inverse would blow rounding up into the directions in which no column varies.
+        self.inverse = cov.power(correlation, -1, max(100 * ew.epsilon(field), 1e-8)) * scales
 
     def denoise(
         self, prior: RowPrior, wary: bool, centre: Array = 0.0, scale: Array = 1.0

@@ -59,11 +59,9 @@ def _first_correlation(state: State) -> Array:
     if not keep or count <= 2 * q:
         keep = min(keep, count / (count + q))
         return keep * measured + (1 - keep) * np.eye(q)
-    # A power shrinks the eigenvalues in proportion, as chance moves them.
-    values, vectors = cov.eigenpairs(measured)
-    values = values**keep
-    # The weakest direction may well be all noise. EM soon finds out if it is not.
-    return (vectors * (values - 0.9 * values[0])) @ vectors.conj().T
+    # Shrinking would tilt the subspace of dependent columns. But the weakest direction may well be
+    # all noise, and EM soon finds out if it is not.
+    return measured - 0.9 * cov.eigenpairs(measured)[0][0] * np.eye(q)
 
 
 def first_state(solver: Solver, state: State, prior: RowPrior) -> RowState:

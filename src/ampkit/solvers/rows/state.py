@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ampkit.compute.tree import map_leaves
+from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array
 from ampkit.priors.rows import RowPosterior, RowPrior
 from ampkit.solvers.state import Belief, Estimate, State
@@ -38,6 +38,7 @@ class RowState:
     echoes: tuple[Array, ...] = ()
     # VAMP's and EP's links are messages on u, where x = basis @ u.
     basis: Array = None
+    joint: Joint | None = None  # as of the last whole iteration
 
     @property
     def floor(self) -> Array:
@@ -45,6 +46,13 @@ class RowState:
 
     @property
     def estimate(self) -> Joint:
+        return self.joint or self._joined()
+
+    def finished(self) -> "RowState":
+        """The state with its estimate at hand, since the loop reads that several times."""
+        return evolve(self, joint=self._joined())
+
+    def _joined(self) -> Joint:
         own = self.columns.estimate
         probability = self.rows.rho if self.posterior is None else self.posterior.probability
         columns = RowEstimate(
@@ -58,13 +66,16 @@ class RowState:
 
 
 def _merged(values: Array, shape: Any) -> Array:
-    return np.broadcast_to(values, shape).reshape(1, -1, shape[2])
+    if np.shape(values) != shape:
+        values = np.full(shape, values)
+    return values.reshape(1, -1, shape[2])
 
 
 def by_column(values: Array, columns: int) -> Array:
     """The mean over each column, as a vector in double precision."""
-    means = np.mean(values, axis=(1, 2), dtype=float) if np.ndim(values) else float(values)
-    return np.broadcast_to(means, columns)
+    if np.ndim(values):
+        values = values.sum(axis=(1, 2), dtype=float) / values[0].size
+    return np.full(columns, values, float)
 
 
 def narrowed(values: Array, like: Array) -> Array:
