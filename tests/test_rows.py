@@ -268,3 +268,18 @@ UNEQUAL = priors.RowSparse(0.1, CORRELATED)
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_compiled_passes_agree_with_numpy(compile_everything, monkeypatch):
+    A, _, Y = problem(UNEQUAL)
+    plain = iterates(A, Y, UNEQUAL, NOISY, 4, solver="gamp")[-1]
+    launches = compile_everything()
+    monkeypatch.setattr("ampkit.compute.fusion.MIN_ENTRIES", np.inf)
+    assert iterates(A, Y, UNEQUAL, NOISY, 4, solver="gamp")[-1] == pytest.approx(plain, abs=1e-9)
+    assert sum("multiply_lanes" in source for source in launches) == 4
+
+
+def test_functions_of_entrywise_priors_refuse_rows():
+    for call in (ak.check_prior, lambda prior: ak.theory.mmse(prior, 1.0)):
+        with pytest.raises(TypeError, match=r"prior.*RowSparse"):
+            call(UNEQUAL)

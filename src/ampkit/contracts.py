@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ampkit import checks
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
 from ampkit.compute.random import normal
@@ -34,6 +35,7 @@ def _require_zero_mean(terms: Array, scale: float, model: object, fault: str) ->
 
 def check_prior(prior: Entrywise, rng: Seed = 0) -> None:
     """Test that a prior's samples, moments, density, scaling and theory agree."""
+    checks.instance("prior", prior, Entrywise, "priors.Gaussian()")
     generator, power = np.random.default_rng(rng), float(prior.power)
     x = prior.sample(_SAMPLES, generator)
     for noise in power * np.array([3, 0.1, 1e-3]):

@@ -48,11 +48,16 @@ class RowPosterior:
         """The mean and variance of each entry, of x or else in another basis."""
         basis = self.basis if basis is None else basis
         mean, chance = cov.mix(basis, self.mean), self.probability
-        var = cov.mix(ew.abs2(basis), self.var) + (1 - chance) * ew.abs2(mean)
-        return chance * mean, chance * var
+        var = ew.abs2(mean)  # in place from here: fresh arrays cost more than the arithmetic
+        var *= 1 - chance
+        var += cov.mix(ew.abs2(basis), self.var)
+        var *= chance
+        mean *= chance
+        return mean, var
 
     def _average(self, weights: Array, mean_weights: Array) -> Array:
         inner = cov.second_moment(np.sqrt(weights * mean_weights) * self.mean)
+        weights = weights.mean() if self.var[0].size == 1 else weights
         inner += np.diag((weights * self.var).mean(axis=(1, 2)))
         return self.basis @ inner @ self.basis.conj().T
 
@@ -150,8 +155,8 @@ class RowPrior(Prior):
             slab = np.clip(2 * shown / claimed, 1e-12, 1)
             slab = slab / slab.max()  # if all fall short, it is the noise that is overstated
         shrink = 1 / (1 + slab * precision)
-        evidence = (squares * (slab * shrink) + np.log(shrink)).sum(axis=0, keepdims=True)
-        odds = ew.decay(np.maximum(evidence * ew.half_dimension(field), -300))
+        evidence = np.einsum("i...,i...", squares, slab * shrink) + np.log(shrink).sum(axis=0)
+        odds = ew.decay(np.maximum(evidence[None] * ew.half_dimension(field), -300))
         return RowPosterior(self.rho / (self.rho + (1 - self.rho) * odds), field * var, var, basis)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from ampkit import checks
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
 from ampkit.compute import quadrature
@@ -45,6 +46,7 @@ def split_variance(prior: Entrywise, precision: float) -> tuple[float, float]:
 
 def mmse(prior: Entrywise, precision: float) -> float:
     """The least mean squared error of x given x + N(0, 1/precision)."""
+    checks.instance("prior", prior, Entrywise, "priors.Gaussian()")
     if precision <= 0:
         return float(prior.moments(0.0, 0.0)[1])
     return split_variance(prior, precision)[0]

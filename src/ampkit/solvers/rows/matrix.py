@@ -40,7 +40,10 @@ class Message:
     ) -> RowPosterior:
         """The posterior of (x - centre)/sqrt(scale), which has this prior."""
         basis, gains = cov.diagonalise(prior.covariance, self.inverse)
-        r = (self.field / self.precision - centre) * (self.shares * scale**0.5)
+        weights = self.shares * scale**0.5
+        r = self.field * (weights / self.precision)
+        if np.ndim(centre):
+            r = r - centre * weights
         field = cov.mix(basis.conj().T @ self.inverse, r)
         return prior.posterior(basis, field, gains[:, None, None] * (self.shares * scale), wary)
 

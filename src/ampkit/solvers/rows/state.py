@@ -81,4 +81,4 @@ def by_column(values: Array, columns: int) -> Array:
 def narrowed(values: Array, like: Array) -> Array:
     """`values` in the precision of `like`."""
     real = np.finfo(like.dtype).dtype
-    return values.astype(np.result_type(real, 1j) if values.dtype.kind == "c" else real)
+    return values.astype(np.result_type(real, 1j) if values.dtype.kind == "c" else real, copy=False)
