@@ -197,3 +197,14 @@ def test_memory_is_recycled_only_once_no_view_of_it_is_left():
         del view
         assert new().ctypes.data == address
         assert address % 64 == 0
+
+
+def test_a_job_may_ask_for_threads_itself():
+    from ampkit.compute import threads
+
+    def row(i):
+        return threads.run(pow, [(i, k) for k in range(5)])
+
+    assert threads.run(row, [(i,) for i in range(7)]) == [
+        [i**k for k in range(5)] for i in range(7)
+    ]

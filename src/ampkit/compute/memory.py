@@ -16,6 +16,9 @@ from ampkit.compute.types import Array, Shape
 _CACHE_LINE = 64
 _LEAST_TO_RECYCLE = 2**19
 
+# Once glibc has seen a block of this size freed, it keeps smaller ones for reuse. Until then, every
+# NumPy temporary above 128 kB is returned to the system and faulted in anew. No page is touched.
+np.empty(2**25 - 2**16, np.uint8)
 
 # Freed buffers by size, while a solver runs in this context.
 _spare: ContextVar[dict[int, list[Array]] | None] = ContextVar("spare", default=None)

@@ -93,7 +93,8 @@ def gaussian_near(var: float, spots: Array, width: float) -> tuple[Array, Array]
         return np.zeros(1), np.ones(1)
     edges = math.sqrt(var) * np.arange(-REACH, REACH + 1)
     if width < math.sqrt(var):
-        near = np.add.outer(spots, width * np.array([-8, -5, -3, -1.5, 0, 1.5, 3, 5, 8])).ravel()
+        steps = [-8, -5, -3, -1.5, 0, 1.5, 3, 5, 8] if len(spots) < 64 else [-7, -3, 0, 3, 7]
+        near = np.add.outer(spots, width * np.array(steps)).ravel()
         edges = np.unique(np.append(edges, np.round(near / width * 2) * width / 2))
     x, weights = panels(edges)
     return x, weights * normal_density(x, var)

@@ -5,10 +5,11 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Lock, Thread, local
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_thread = local()
 
 
 def count() -> int:
@@ -19,6 +20,7 @@ def count() -> int:
 
 
 def _serve(tasks: SimpleQueue[Any]) -> None:
+    _thread.is_busy = True
     while True:
         function, job, reply = tasks.get()
         try:
@@ -76,19 +78,27 @@ def split(length: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(length * k // parts for k in range(parts + 1)))
 
 
+def _in_turn(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+    return [function(*job) for job in jobs]
+
+
 def run(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
     """[function(*job) for job in jobs], in parallel; the caller's thread takes its share."""
-    if len(jobs) > 2 and len(jobs) > count():
-        parts = [(jobs[start:end],) for start, end in split(len(jobs), count())]
-        return [
-            r
-            for results in run(lambda some: [function(*job) for job in some], parts)
-            for r in results
-        ]
+    # A job that asks for threads itself would wait for the pool, which waits for that job.
+    if len(jobs) <= 1 or getattr(_thread, "is_busy", False):
+        return _in_turn(function, jobs)
+    if len(jobs) > count():
+        hands = count()
+        shares = run(_in_turn, [(function, jobs[first::hands]) for first in range(hands)])
+        return [shares[k % hands][k // hands] for k in range(len(jobs))]
     replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in jobs[1:]]
     for job, reply in zip(jobs[1:], replies, strict=True):
         _pool().put((function, job, reply))
-    results = [function(*jobs[0])]
+    _thread.is_busy = True
+    try:
+        results = [function(*jobs[0])]
+    finally:
+        _thread.is_busy = False
     for reply in replies:
         result, error = reply.get()
         if error is not None:
