@@ -1,7 +1,8 @@
 """Dense and coded-diffraction recovery against the textbook baselines.
 
 Usage:
-python benchmarks/core.py [--learned] [small] [sparse] [other_shapes] [phase] [diffraction] [start]
+python benchmarks/core.py [--learned] [small] [sparse] [other_shapes] [phase] [diffraction]
+    [non_negative] [start]
 """
 
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import numpy as np
 import textbook
 from harness import main, model, race, seconds
+from scipy import fft
 
 import ampkit as ak
 from ampkit import channels, operators, priors
@@ -80,16 +82,48 @@ def diffraction_problem(count, name, image):
     )
 
 
-def diffraction():
+def photograph(shape):
     from matplotlib import cbook
     from PIL import Image
 
     with Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)) as image:
-        photograph = np.asarray(image.convert("L").resize((1280, 820)), np.float32)
+        return np.asarray(image.convert("L").resize(shape[::-1]), np.float32)
+
+
+def diffraction():
     speckle = priors.Gaussian(complex=True).sample((820, 1280), rng=1).astype(np.complex64)
     for count in (3, 4):
-        diffraction_problem(count, "photograph", photograph)
+        diffraction_problem(count, "photograph", photograph((820, 1280)))
         diffraction_problem(count, "speckle", speckle)
+
+
+def error_reduction(masks, y):
+    """Alternate between the measured magnitudes and the non-negative images, from a flat one."""
+    unmask = masks.conj() / len(masks)
+    x = np.full(masks.shape[1:], np.sqrt(np.mean(y * y)), y.dtype)
+    while True:
+        z = fft.fft2(masks * x, norm="ortho", workers=-1, overwrite_x=True)
+        z *= y / np.maximum(np.abs(z), 1e-30)
+        z = fft.ifft2(z, norm="ortho", workers=-1, overwrite_x=True)
+        x = np.maximum((unmask * z).real.sum(axis=0), 0)
+        yield x
+
+
+def non_negative_problem(image):
+    A = operators.coded_diffraction(2, image.shape, dtype="complex64", rng=0)
+    y = np.abs(A @ image)
+    race(
+        "Diffraction, {} x {}, 2 masks, non-negative photograph".format(*image.shape),
+        lambda: ak.recover(A, y, priors.NonNegative(), channels.Magnitude()),
+        lambda: error_reduction(A.masks, y),
+        image,
+        repeats=3,
+    )
+
+
+def non_negative():
+    for shape in [(820, 1280), (243, 257)]:
+        non_negative_problem(photograph(shape))
 
 
 def start():
@@ -103,4 +137,4 @@ def start():
 
 
 if __name__ == "__main__":
-    main(small, sparse, other_shapes, phase, diffraction, start)
+    main(small, sparse, other_shapes, phase, diffraction, non_negative, start)

@@ -113,3 +113,11 @@ def probabilities(name: str, value: Any, size: int) -> tuple[float, ...]:
     if abs(sum(shares) - 1) > 1e-6:
         raise ValueError(f"{name} must sum to 1, found {sum(shares):g}")
     return tuple(share / sum(shares) for share in shares)
+
+
+def flags(name: str, values: Any, meaning: str) -> Array:
+    """An array of booleans, from those or from zeros and ones."""
+    marks = array(name, values)
+    if marks.dtype != bool and not np.isin(marks, (0, 1)).all():
+        raise ValueError(f"{name} must be True or 1 where {meaning}, and False or 0 elsewhere")
+    return marks != 0

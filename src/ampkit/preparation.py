@@ -75,13 +75,11 @@ def _readings(operator: Operator, y: Array, mask: Any) -> tuple[Array, Array | N
     if mask is None:
         values, batched = to_grid("y", checks.finite("y", y), operator.output_shape)
         return values, None, batched
-    mask = checks.array("mask", mask)
-    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
-        raise ValueError("mask must be True or 1 where y was observed, and False or 0 elsewhere")
+    mask = checks.flags("mask", mask, "y was observed")
     values, batched = to_grid("y", y, operator.output_shape)
     if mask.shape not in (y.shape, operator.output_shape):
         raise ValueError(f"mask must have y's shape {y.shape}, found {mask.shape}")
-    observed = np.broadcast_to(to_grid("mask", mask != 0, operator.output_shape)[0], values.shape)
+    observed = np.broadcast_to(to_grid("mask", mask, operator.output_shape)[0], values.shape)
     if not observed.any(axis=(1, 2)).all():
         raise ValueError("mask must mark at least one entry of each problem as observed")
     checks.finite("y", from_grid(np.where(observed, values, 0), operator.output_shape, batched))

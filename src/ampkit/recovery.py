@@ -16,6 +16,7 @@ from ampkit.compute.tree import take
 from ampkit.compute.types import Array, Seed
 from ampkit.layout import to_grid
 from ampkit.observers import observer
+from ampkit.operators import as_operator
 from ampkit.operators.algebra import whitened
 from ampkit.operators.norms import MOST_CORRELATION
 from ampkit.preparation import Prepared, prepare
@@ -28,6 +29,7 @@ from ampkit.solvers.spectral import Request
 from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.state import Solver, State
 from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
+from ampkit.support import Support
 
 
 def recover(
@@ -37,6 +39,7 @@ def recover(
     channel: Channel | None = None,
     *,
     mask: Any = None,
+    support: Any = None,
     learn: bool | Collection[str] = True,
     solver: str = "auto",
     init: Any = "auto",
@@ -64,6 +67,8 @@ def recover(
         By default Gaussian noise of unknown level.
     mask
         True where y was observed. The other entries of y are ignored, and may be NaN.
+    support
+        True where x may be non-zero. The prior describes those entries.
     learn
         True takes the given parameters as starting values, False holds them, and a collection
         such as ``{"prior.rho", "channel.var"}`` learns just those.
@@ -104,6 +109,12 @@ def recover(
     checks.choice("solver", solver, ("auto", "gamp", "vamp", "ep"))
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, found {type(callback).__name__}")
+    if support is not None:
+        if isinstance(prior, Prior) and (prior.rows or prior.marginal()) is not prior:
+            raise ValueError(f"support needs a prior on single entries or rows, found {prior}")
+        support = Support(as_operator(A, checks.array("y", y)), support)
+        A, init = support.operator, support.start(init)
+        callback = callback and support.watched(callback)
     prepared = prepare(A, y, prior, channel, mask, learn)
     request = Request(preprocess, False, settings.damping is None, _seed(rng))
     start = partial(_start, prepared, _checked_init(prepared, init, preprocess), request)
@@ -112,7 +123,7 @@ def recover(
     # With tol=0 the user asked for a number of iterations, and got it.
     expected = {Status.CONVERGED, Status.MAX_ITER} if tol == 0 else {Status.CONVERGED}
     _warn(np.asarray(result.status), expected)
-    return result
+    return result if support is None else support.result(result)
 
 
 def spectral(

@@ -89,11 +89,11 @@ class Result:
         def probability(prior: Any, r: Array, noise: Array) -> Array:
             chance = sum(weight for weight, value in _atoms(prior) if value == 0)
             if not chance:
-                return np.ones(r.shape)
-            r, noise = r.astype(np.result_type(r, float)), noise.astype(float)
+                return (noise > 0).astype(float)  # it is 0 only outside a support
+            r, noise = r.astype(np.result_type(r, float)), noise.astype(float) + 1e-300
             half = 1.0 if prior.is_complex else 0.5
             spike = np.log(chance) - half * (np.abs(r) ** 2 / noise + np.log(np.pi * noise / half))
-            return np.clip(-np.expm1(spike - prior.log_density(r, noise)), 0, 1)
+            return np.clip(-np.expm1(spike - prior.log_density(r, noise)), 0, noise > 1e-300)
 
         return self._by_problem(probability, self.debiased, self.debiased_var)
 

@@ -75,7 +75,7 @@ class Laplace(Entrywise):
 class NonNegative(Entrywise):
     """x = 0 with probability 1 - rho, and otherwise exponential with mean `scale`."""
 
-    rho: float
+    rho: float = 1.0
     scale: float = 1.0
 
     learnable = ("rho", "scale")

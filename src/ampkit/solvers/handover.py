@@ -44,6 +44,7 @@ def _measured_phase(
         z = part.block.forward(found.x)
         residual, *_ = channel.score(data.y, 0 * z, found.power + channel.var)
         agreement += np.vdot(z, residual * (1 if data.observed is None else data.observed)).item()
+    agreement = agreement if ew.is_complex(found.x) else agreement.real
     return agreement / abs(agreement) if agreement else 1.0
 
 

@@ -16,6 +16,7 @@ from ampkit.solvers.state import Belief, Estimate
 
 _MAX_DAMPING = 0.85
 _PATIENCE = 25
+_MISFIT_IN_FREE_FALL = 4
 _BLOWUP = 1e6  # in variance, over that of the start
 
 
@@ -155,7 +156,11 @@ class Progress:
         # Entries that A does not see keep the mse up, however well the rest are known.
         rest_exact = (self.assumed < 0.1 * gain * target) & (self.drift < 1e-3)
         claimed = ((self.mse < target) | rest_exact) & (self.step < 100 * target)
-        return claimed & (self.remaining < 2 * target) if ew.any_nonzero(claimed) else claimed
+        if not ew.any_nonzero(claimed):
+            return claimed
+        # While the residuals lag behind a claim but still fall, it is early rather than wrong.
+        lagging = (self.misfit > _MISFIT_IN_FREE_FALL) & (self.rate < 0.5)
+        return claimed & (self.remaining < 2 * target) & ~lagging
 
     def damping_after(self, damping: Array) -> Array:
         """More damping where the steps turn back on themselves without shrinking, or wander."""
@@ -169,7 +174,7 @@ class Progress:
     def contradicts_model(self, belief: Belief, solved: Array) -> Array:
         """Whether the residuals of y, or of the message to x, are not as the model predicts."""
         # A run that stops in free fall is never level with its last prediction.
-        allowed = _pick(solved, 4, 1.5)
+        allowed = _pick(solved, _MISFIT_IN_FREE_FALL, 1.5)
         too_large = self.misfit > allowed + 5 * self.misfit_error
         too_small = (self.misfit + 3 * self.misfit_error < 1 / 1.5) & ~solved
         message = (belief.x, belief.field, belief.precision, belief.var)

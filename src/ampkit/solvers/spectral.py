@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Request:
     unitary: bool  # which theory describes the operator
     rough: bool  # whether a start that is merely good enough will do
     seed: int
+    real: bool = False  # whether x is known to be real, which makes each complex row count twice
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,9 @@ def _respond(z: Array, memory: Array, response: Array, rows: Array) -> tuple[Arr
     return ((z / rows - memory) * response,)
 
 
-def _add(first: Array, rest: tuple[Array, ...], scale: Array) -> tuple[Array]:
-    return (sum(rest, first) * scale,)
+def _add(first: Array, rest: tuple[Array, ...], scale: Array, folded: bool) -> tuple[Array]:
+    total = sum(rest, first)
+    return (total.real * (2 * scale) if folded else total * scale,)
 
 
 def _products(new: Array, old: Array, metric: Array) -> tuple[Array, ...]:
@@ -81,7 +84,7 @@ def linear_message(
 
 
 def _by_messages(
-    parts: tuple[Part, ...], law: Law, root: float, x: Array, inverse_metric: Array
+    parts: tuple[Part, ...], law: Law, root: float, x: Array, inverse_metric: Array, folded: bool
 ) -> tuple[Array, tuple[list[tuple[Array, Array]], float]] | None:
     """Approach the eigenvector by linear AMP, or return None if that does not close in.
 
@@ -94,15 +97,15 @@ def _by_messages(
     mean_response = law.mean(law.response(root, law.weights))
     responses = [law.response(root, part.weights) for part in parts]
     metric = ew.where(inverse_metric > 0, 1 / (inverse_metric + ew.tiny(x)), 0.0)
-    fields = [x * (metric / len(parts))] * len(parts)
-    memories = [np.zeros(part.weights.shape, x.dtype) for part in parts]
+    fields = [x * (metric / len(parts)) * (0.5 + 0j if folded else 1)] * len(parts)
+    memories = [np.zeros(part.weights.shape, fields[0].dtype) for part in parts]
     for _ in range(4 + round(math.log(x.size) / -math.log(contraction))):
         old = x
         for k, part in enumerate(parts):
             fields[k], memories[k] = linear_message(
                 part, law, x, memories[k], responses[k], mean_response
             )
-            (x,) = fuse(_add, fields[0], tuple(fields[1:]), inverse_metric)
+            (x,) = fuse(_add, fields[0], tuple(fields[1:]), inverse_metric, folded)
         new_power, old_power, cross = (abs(v.item()) for v in fuse(_products, x, old, metric))
         if cross**2 > 0.9 * new_power * old_power and 0.5 < new_power / old_power < 2:
             return x, (list(zip(fields, memories, strict=True)), new_power**-0.5)
@@ -136,7 +139,8 @@ def _weighted_parts(
         )
         points.append([weights.ravel()[chosen], m.ravel()[chosen]])
     weights, m = np.concatenate(points, axis=1, dtype=float)
-    return tuple(parts), Law(weights, m, 1 / len(m), n / blocks[0].shape[1], request.unitary)
+    delta = n / blocks[0].shape[1] * (2 if request.real and ew.is_complex(zero) else 1)
+    return tuple(parts), Law(weights, m, 1 / len(m), delta, request.unitary)
 
 
 def leading_eigenvector(
@@ -144,7 +148,7 @@ def leading_eigenvector(
     readings: tuple[Readings, ...],
     channel: Channel,
     power: float,
-    dtype: np.dtype[np.generic],
+    dtype: np.dtype[Any],
     request: Request,
 ) -> Eigenvector:
     """One problem's estimate, found as if A's rows and columns had been scaled to be even."""
@@ -152,15 +156,17 @@ def leading_eigenvector(
     zero = 0j if dtype.kind == "c" else 0.0
     parts, law = _weighted_parts(blocks, readings, channel, power, zero, request, rng)
     root, overlap = law.solve()
-    columns = sum(part.columns for part in parts)
+    folded = request.real and dtype.kind == "c"
+    columns = sum(part.columns for part in parts) * (1 + folded)
     whiten = ew.where(columns > 0, ew.sqrt(law.delta / (columns + ew.tiny(parts[0].weights))), 0.0)
     # Images have a large mean, so a constant saves steps; the random part serves other signals.
-    start = normal(rng, (1, *grid(blocks[0].input_shape)), dtype) * 0.5 + 1
+    shape = (1, *grid(blocks[0].input_shape))
+    start = normal(rng, shape, np.finfo(dtype).dtype if folded else dtype) * 0.5 + 1
 
     if (
         request.rough
         and overlap
-        and (found := _by_messages(parts, law, root, start * whiten, whiten**2))
+        and (found := _by_messages(parts, law, root, start * whiten, whiten**2, folded))
     ):
         x, (messages, factor) = found
         factor *= power**0.5
@@ -173,7 +179,7 @@ def leading_eigenvector(
     def product(vector: Array) -> Array:
         x = vector * whiten if np.ndim(whiten) else vector
         first, *rest = (b.sweep(x, _weigh, w)[0] for b, w in zip(blocks, evened, strict=True))
-        return fuse(_add, first, tuple(rest), whiten if np.ndim(whiten) else whiten**2)[0]
+        return fuse(_add, first, tuple(rest), whiten if np.ndim(whiten) else whiten**2, folded)[0]
 
     angle = _ROUGH_ANGLE if request.rough else _FINE_ANGLE
     eigenvalue, vector = top_eigenpair(product, start, angle, _MAX_STEPS // (1 if overlap else 10))

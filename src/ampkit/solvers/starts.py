@@ -151,9 +151,9 @@ def from_spectrum(
     """The state, and each problem's predicted squared overlap."""
     A, white = solver.operator, None if solver.name == "gamp" else whitened(solver.operator)
     blocks = solver.blocks if white is None else (white,)
-    found = eigenvectors(
-        blocks, problem, replace(request, unitary=request.unitary or white is not None)
-    )
+    real, unitary = white is None and not problem.prior.is_complex, white is not None
+    request = replace(request, unitary=request.unitary or unitary, real=real)
+    found = eigenvectors(blocks, problem, request)
     model = (split_rows(blocks, problem.readings), problem.prior.marginal(), problem.channel)
     each = [
         hand_over(one, *take(model, [k]), signal=None if white is None else white.signal(one.x))
