@@ -1,6 +1,7 @@
 """The code in the README and the manual runs."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,23 @@ def test_examples(page, capsys):
     printed = capsys.readouterr().out
     assert printed
     assert "nan" not in printed
+
+
+# Each example leaves the figure that it reports in `error`.
+LARGEST_ERROR = {
+    "sparse_regression": 0.03,
+    "phase_retrieval": 1e-4,
+    "one_bit": 0.02,
+    "mimo_detection": 0.01,
+    "phase_diagram": 0.1,
+    "new_prior": 0.2,
+}
+
+
+@pytest.mark.parametrize("name", LARGEST_ERROR)
+def test_example_scripts(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert runpy.run_path(ROOT / "examples" / f"{name}.py")["error"] < LARGEST_ERROR[name]
 
 
 def test_ci_runs_the_readmes_test_command():
