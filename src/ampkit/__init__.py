@@ -39,8 +39,10 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """These are imported when first used, since most need Matplotlib or pandas."""
-    if name in ("general", "plots"):
+    if name in ("files", "general", "plots"):
         return importlib.import_module(f"ampkit.{name}")
+    if name == "load":
+        return importlib.import_module("ampkit.files.saved").load
     if name == "sweep":
         return importlib.import_module("ampkit.experiments.sweeps").sweep
     raise AttributeError(f"module 'ampkit' has no attribute {name!r}")

@@ -1,7 +1,9 @@
 """What `recover` and `spectral` return."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
@@ -38,11 +40,16 @@ class Iterate:
     layers: tuple[Array, ...]  # as in `Result`
 
 
-def _atoms(prior: Any) -> Any:
+def point_masses(prior: Any) -> tuple[Any, Any]:
+    """Pairs (probability, value) for what x can equal exactly and, if there are any, E|x|^2."""
+    if not hasattr(prior, "rows"):  # a loaded description
+        return prior.atoms, prior.power
+    plain = prior
     if prior.rows is not None:
-        prior = prior.with_latent(evolve(prior.rows, covariance=1.0).marginal())
-    latent, layers = prior.parts
-    return [] if layers else latent.atoms
+        plain = prior.with_latent(evolve(prior.rows, covariance=1.0).marginal())
+    latent, layers = plain.parts
+    atoms = [] if layers else latent.atoms
+    return atoms, float(prior.power) if atoms else None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,12 +89,12 @@ class Result:
         ]
         return np.stack(parts, axis=-1)
 
-    @property
+    @cached_property
     def nonzero_probability(self) -> Array:
         """The posterior probability that each entry is not 0; all 1 unless the prior is sparse."""
 
         def probability(prior: Any, r: Array, noise: Array) -> Array:
-            chance = sum(weight for weight, value in _atoms(prior) if value == 0)
+            chance = sum(weight for weight, value in point_masses(prior)[0] if value == 0)
             if not chance:
                 return (noise > 0).astype(float)  # it is 0 only outside a support
             r, noise = r.astype(np.result_type(r, float)), noise.astype(float) + 1e-300
@@ -107,7 +114,8 @@ class Result:
         reach = NormalDist().inv_cdf((1 + checks.real("level", level, "(0, 1)")) / 2)
 
         def bounds(prior: Any, x: Array, var: Array, r: Array, noise: Array) -> Array:
-            unbiased = noise < 1e4 * prior.power if _atoms(prior) else False  # and measured at all
+            atoms, power = point_masses(prior)
+            unbiased = noise < 1e4 * power if atoms else False  # and measured at all
             centre, width = (
                 np.where(unbiased, r, x),
                 reach * np.sqrt(np.where(unbiased, noise, var)),
@@ -122,6 +130,12 @@ class Result:
 
         low, high = self._by_problem(bounds, self.x, self.var, self.debiased, self.debiased_var)
         return low, high
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything, atomically, to one .npz file that `ampkit.load` reads."""
+        from ampkit.files import saved
+
+        saved.save(self, path)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the predicted error and the step size against the iteration."""

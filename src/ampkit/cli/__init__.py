@@ -3,10 +3,12 @@
 import typer
 
 from ampkit.cli.demo import demo
+from ampkit.cli.recover import recover
 from ampkit.cli.reproduce import reproduce
 from ampkit.cli.theory import theory
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(recover)
 app.command()(theory)
 app.command()(demo)
 app.command()(reproduce)

@@ -1,0 +1,129 @@
+"""The operator, measurements and start that the files of `ampkit recover` describe."""
+
+import dataclasses
+import math
+import re
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from ampkit import checks, operators
+from ampkit.compute.types import Array, Shape
+from ampkit.files import catalogue, formats, text
+
+_ROLES = ("A", "y", "observed", "support", "init")
+_WORDS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+class Kind(StrEnum):
+    matrix = "matrix"
+    masks = "masks"
+    filters = "filters"
+
+
+class Axis(StrEnum):
+    first = "first"
+    last = "last"
+
+
+class Reader:
+    """Reads each file with the settings that `--text [ROLE:]NAME=VALUE` gives it."""
+
+    def __init__(self, settings: list[str]) -> None:
+        self.settings: dict[str, dict[str, Any]] = {role: {} for role in _ROLES}
+        names = [field.name for field in dataclasses.fields(text.Settings)]
+        roles = {role.lower(): role for role in _ROLES}
+        for setting in settings:
+            if not (found := re.fullmatch(r"(?:(\w+):)?(\w+)=(.+)", setting)):
+                raise ValueError(f"--text must be like y:header=true, found {setting!r}")
+            role, name, value = found.groups()
+            checks.choice("the setting in --text", name, names)
+            value = int(value) if name == "skip" and value.isdecimal() else value.strip("'")
+            if role:
+                role = checks.choice("the file in --text", roles.get(role.lower(), role), _ROLES)
+            for each in [role] if role else _ROLES:
+                self.settings[each][name] = _WORDS.get(str(value).lower(), value)
+
+    def matrix(self, role: str, source: str) -> Any:
+        settings = self.settings[role] if formats.is_text(formats.split(source)[0]) else {}
+        try:
+            return formats.read(source, **settings)
+        except text.UnclearText as error:
+            ways = {way.lower().replace("'", ""): when for way, when in error.choices.items()}
+            if ways.pop("missing=true", None) and role == "y":
+                ways["missing=true"] = "to leave out what was not measured"
+            raise ValueError(
+                text.UnclearText(error.cause, ways).explain(f"--text {role}:")
+            ) from None
+
+    def array(self, role: str, source: str) -> Array:
+        if hasattr(values := self.matrix(role, source), "toarray"):
+            catalogue.require_room(math.prod(values.shape) * values.dtype.itemsize, source)
+            return values.toarray()
+        return np.atleast_1d(values)
+
+    def signal(self, role: str, source: str, shape: Shape, A: operators.Operator) -> Array:
+        """An array in the signal's `shape`, in the one that A takes."""
+        values = self.array(role, source)
+        if values.shape[: len(shape)] == shape:
+            return values.reshape(A.input_shape + values.shape[len(shape) :])
+        return values
+
+
+def parse_shape(sizes: str) -> Shape:
+    if not re.fullmatch(r"[1-9]\d*([,x] ?[1-9]\d*)*", sizes):
+        raise ValueError(f"--shape must be like 64,48, found {sizes!r}")
+    return tuple(map(int, re.split("[,x]", sizes)))
+
+
+def from_matrix(A: Any, y: Array, shape: Shape | None, column_major: bool) -> Any:
+    if A.ndim < 2 and len(y) in (1, A.size):
+        A = A.reshape(len(y), -1)
+    if A.ndim != 2:
+        raise ValueError(
+            f"A must be a matrix, found shape {A.shape}. For masks or filters, pass --operator"
+        )
+    if len(y) != A.shape[0] or y.ndim > 2:
+        hint = ""
+        if abs(len(y) - A.shape[0]) == 1:
+            hint = ". If a text file starts with a row of numeric labels, pass --text "
+            hint += f"{'y' if len(y) > A.shape[0] else 'A'}:header=true"
+        elif len(y) == A.shape[1] or y.shape[-1] == A.shape[0]:
+            hint = ". Is one of them transposed?"
+        raise ValueError(
+            f"y must have a row for each of the {A.shape[0]} rows of A, which has shape {A.shape}, "
+            f"found shape {y.shape}{hint}"
+        )
+    if shape is None:
+        return operators.as_operator(A)
+    if math.prod(shape) != A.shape[1]:
+        raise ValueError(f"--shape must have A's {A.shape[1]} columns as entries, found {shape}")
+    if column_major:
+        order = np.arange(A.shape[1]).reshape(shape, order="F").ravel()
+        A = A.tocsc()[:, order] if hasattr(A, "tocsc") else A.take(order, axis=1)
+    return operators.as_operator(A)
+
+
+def masks_first(masks: Array, axis: Axis | None, *readings: Array | None) -> list[Any]:
+    """The masks, and each array that is laid out as y, with the axis over masks first."""
+    arrays = [masks, *readings]
+    if masks.ndim == 2:
+        return [None if each is None else each[None] for each in arrays]
+    if masks.ndim == 3 and axis is None and len(masks) > masks.shape[2]:
+        raise ValueError(
+            f"masks of shape {masks.shape} may be {masks.shape[2]} masks stacked as in MATLAB, or "
+            f"{len(masks)} narrow ones: pass --mask-axis last, or --mask-axis first"
+        )
+    if axis is Axis.last:
+        return [a if a is None or a.ndim < 3 else np.moveaxis(a, 2, 0) for a in arrays]
+    return arrays
+
+
+def from_filters(filters: Array, y: Array) -> operators.Convolution:
+    if filters.ndim not in (3, 4) or y.ndim < filters.ndim - 1:
+        raise ValueError(
+            "filters must be (D, P, k) with y (D, q), or (D, P, k1, k2) with y (D, h, w), "
+            f"found filters {filters.shape} and y {y.shape}"
+        )
+    return operators.Convolution(filters, y.shape[1 : filters.ndim - 1])

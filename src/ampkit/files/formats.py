@@ -1,0 +1,126 @@
+"""Reading and writing by a file's extension."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import IO, Any
+
+from ampkit import checks
+from ampkit.compute.types import Array, Shape
+from ampkit.files import atomic, catalogue, hdf5, text
+
+# The module with open_NAME and write_NAME, and that name. It is imported when first needed.
+_BINARY = {
+    ".npy": ("npy", "npy"),
+    ".npz": ("npy", "npz"),
+    ".mat": ("matlab", "mat"),
+    ".h5": ("hdf5", "hdf5"),
+    ".hdf5": ("hdf5", "hdf5"),
+    ".mtx": ("market", "mtx"),
+    ".png": ("images", "png"),
+    ".tif": ("images", "tiff"),
+    ".tiff": ("images", "tiff"),
+}
+_TEXT = {".csv": ",", ".tsv": "\t", ".txt": " ", ".dat": " "}
+
+
+def _extension(path: Path) -> str:
+    if (extension := path.suffix.lower()) not in (known := [*_BINARY, *_TEXT]):
+        raise ValueError(f"{path} must end in one of {' '.join(known)}, found {path.suffix!r}")
+    return extension
+
+
+def _function(verb: str, extension: str) -> Any:
+    module, name = _BINARY[extension]
+    return getattr(importlib.import_module(f"ampkit.files.{module}"), f"{verb}_{name}")
+
+
+def is_text(path: Path) -> bool:
+    return path.suffix.lower() in _TEXT
+
+
+def split(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """FILE:KEY as (FILE, KEY). A colon may also belong to either."""
+    source = os.fspath(source)
+    for end in [len(source), *(k for k, letter in enumerate(source) if letter == ":")][::-1]:
+        path = Path(source[:end]).expanduser()
+        if os.path.isfile(path) and not (end < len(source) and os.path.isfile(source)):
+            return path, source[end + 1 :].lstrip("/") or None
+    found = "a folder" if os.path.isdir(source) else "no such file"
+    raise FileNotFoundError(f"cannot read {source}: found {found}")
+
+
+def read(source: str | os.PathLike[str], **settings: Any) -> Any:
+    """The array or sparse matrix in a file, with its stored dtype. A row or column is a vector.
+
+    Parameters
+    ----------
+    source
+        A path, or "FILE:KEY" for one of several arrays.
+    settings
+        For text, what the file leaves unclear: `encoding`, `skip` (lines), `delimiter`, `decimal`,
+        `header` and `index` (whether the first row or column is labels), and `missing` (whether
+        empty cells are NaN).
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged or could be read in several ways.
+    MemoryError
+        If the size that it declares cannot be held.
+    """
+    path, key = split(source)
+    if (extension := _extension(path)) in _TEXT:
+        if key is not None:
+            raise ValueError(f"{path} holds one table with no name: leave out ':{key}'")
+        values = text.read(path, text.Settings(**settings))
+    elif settings:
+        raise ValueError(f"{', '.join(settings)} can be set only for text, found {path}")
+    else:
+        with catalogue.reading(path), _function("open", extension)(path) as entries:
+            values = catalogue.pick(path, entries, key)
+            if hasattr(values, "check_format"):  # SciPy trusts these indices with raw memory
+                values.check_format()
+    if 0 in values.shape:
+        raise ValueError(f"{source} must not be empty, found shape {values.shape}")
+    if values.ndim == 2 and 1 in values.shape:
+        return (values.toarray() if hasattr(values, "toarray") else values).reshape(-1)
+    return values
+
+
+def check_format(path: Path, shape: Shape | None = None) -> None:
+    """Raise unless the extension is of a format that can be written, and can hold this shape."""
+    name = _BINARY.get(_extension(path), ("text", "text"))[1]
+    if name == "hdf5":
+        hdf5.library()
+    if shape is None:
+        return
+    holds = {
+        "text": len(shape) in (1, 2),
+        "mtx": len(shape) in (1, 2),
+        "png": len(shape) == 2 or shape[2:] == (3,),
+        "tiff": len(shape) >= 2,
+    }
+    if not holds.get(name, True):
+        raise ValueError(f"{path} cannot hold an array of shape {shape}: use .npy or .mat")
+
+
+def write_to(file: IO[bytes], path: Path, values: Array, name: str) -> None:
+    """Write to an open file in the format that `path` names."""
+    check_format(path, values.shape)
+    if (extension := _extension(path)) in _TEXT:
+        text.write(file, values, _TEXT[extension])
+    else:
+        _function("write", extension)(file, values, name)
+
+
+def write(path: str | os.PathLike[str], values: Any, name: str = "x") -> None:
+    """Replace a file, atomically, by one that holds this array, under `name` if it has names.
+
+    Every format is exact but PNG, which stretches what it cannot hold from black to white.
+    """
+    path, values = Path(path).expanduser(), checks.array("values", values)
+    if not (name.isidentifier() and name[0].isalpha()):
+        raise ValueError(f"name must be a letter, then letters, digits or _, found {name!r}")
+    with atomic.replacing(path) as file:
+        write_to(file, path, values, name)
