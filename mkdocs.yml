@@ -21,6 +21,8 @@ nav:
   - Choosing a model and solver: choosing.md
   - Recovery: recovery.md
   - Reading a result: results.md
+  - The command line: cli.md
+  - Files: files.md
   - Models: models.md
   - Shared support: rows.md
   - scikit-learn: sklearn.md

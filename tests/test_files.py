@@ -81,6 +81,18 @@ def test_sparse_matrices_stay_sparse():
         same(found, np.triu(Z))
 
 
+@pytest.mark.parametrize(
+    ("field", "value"), [("real", "1,5"), ("real", "1.5D+03"), ("real", "1 2"), ("integer", "1.5")]
+)
+def test_matrix_market_values_that_scipy_would_cut_short(field, value):
+    text = "%%MatrixMarket matrix coordinate {} general\n% D, d.\n\n2 2 1\n1 1 {}\n"
+    Path("a.mtx").write_text(text.format(field, 7))
+    assert files.read("a.mtx").sum() == 7
+    Path("a.mtx").write_text(text.format(field, value))
+    with pytest.raises(ValueError, match="values must"):
+        files.read("a.mtx")
+
+
 def test_matlab_structs_and_classes():
     cell = np.array([1, "a"], object)
     scipy.io.savemat("d.mat", {"s": {"in": {"A": Z}, "name": "a"}, "on": M > 0, "c": cell})
