@@ -14,6 +14,7 @@ from ampkit.compute.types import Array
 from ampkit.layout import check_chain, from_grid, to_grid
 from ampkit.operators import Operator, as_operator
 from ampkit.priors import Prior
+from ampkit.priors.image import ImagePrior
 from ampkit.priors.rows import RowPrior
 from ampkit.solvers.starts import Problem
 from ampkit.solvers.state import Readings
@@ -32,6 +33,8 @@ class Prepared:
     batched: bool
     # If the batch is the columns of one problem: the user's prior, of which `prior` is their share.
     joint: Prior | None = None
+    # The user's prior if it denoises whole images. `prior` is then the Gaussian to start from.
+    image: ImagePrior | None = None
 
     def signal(self, values: Array, degree: int = 1, layer: int = -1) -> Array:
         """A solver's x (or, with degree 2, its variance) in the user's units and shape."""
@@ -59,7 +62,7 @@ class Prepared:
 
 
 def _learned_names(learn: Any, prior: Prior, channel: Channel) -> set[str]:
-    known = {f"prior.{n}" for n in (prior.rows or prior.parts[0]).learnable} | {
+    known = {f"prior.{n}" for n in (prior.rows or prior.image or prior.parts[0]).learnable} | {
         f"channel.{n}" for n in channel.learnable
     }
     if isinstance(learn, bool | np.bool_):
@@ -112,11 +115,14 @@ def _check_range(name: str, size: Array, dtype: Any) -> None:
 def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> Prepared:
     y = checks.array("y", y)
     operator = as_operator(A, y)
-    joint = None
+    joint = image = None
     if prior is not None:
         checks.instance("prior", prior, Prior, "priors.Gaussian()")
         if prior.rows is not None:
             joint, prior = prior, prior.with_latent(prior.rows.marginal())
+        elif prior.image is not None:
+            image = prior.image.suited(operator.input_shape, ew.is_complex(y))
+            prior = image.marginal()
     weights = [layer.W for layer in prior.parts[1]] if prior is not None else []
     if weights:
         check_chain(
@@ -137,11 +143,12 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
         prior = priors.Flexible(complex=operator.dtype.kind == "c" or ew.is_complex(y))
         names |= {f"prior.{name}" for name in prior.learnable}
     checks.instance("channel", channel, Channel, "channels.Gaussian(var=0.01)")
-    names |= _learned_names(learn, joint or prior, channel)
+    names |= _learned_names(learn, joint or image or prior, channel)
     if joint is not None:
         joint.rows.matrix(len(y))
         names |= {"prior.var"} if "prior.covariance" in names else set()
     learns_scale = any(f"prior.{name}" in names for name in prior.parts[0].scale_parameters)
+    learns_scale |= image is not None
     if learns_scale:
         names -= {f"channel.{name}" for name in channel.unit_parameters}
     is_complex = operator.dtype.kind == "c" or prior.is_complex
@@ -193,4 +200,6 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
         *_per_problem((working_prior, working_channel, power, count), len(y), dtype),
         np.result_type(dtype, 1j) if is_complex else dtype,
     )
-    return Prepared(operator, problem, prior, channel, frozenset(names), unit, batched, joint)
+    return Prepared(
+        operator, problem, prior, channel, frozenset(names), unit, batched, joint, image
+    )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ampkit import checks
+from ampkit import checks, imaging
 from ampkit.channels import Channel
 from ampkit.compute import memory
 from ampkit.compute.random import FIXED_SEED
@@ -118,8 +118,9 @@ def recover(
     prepared = prepare(A, y, prior, channel, mask, learn)
     request = Request(preprocess, False, settings.damping is None, _seed(rng))
     start = partial(_start, prepared, _checked_init(prepared, init, preprocess), request)
+    run = solve if prepared.image is None else partial(imaging.solve, prepared.image)
     with observer(prepared, callback, progress) as observe, memory.recycling():
-        result = build_result(prepared, *solve(prepared, solver, settings, start, observe))
+        result = build_result(prepared, *run(prepared, solver, settings, start, observe))
     # With tol=0 the user asked for a number of iterations, and got it.
     expected = {Status.CONVERGED, Status.MAX_ITER} if tol == 0 else {Status.CONVERGED}
     _warn(np.asarray(result.status), expected)

@@ -32,6 +32,11 @@ def _fitted(prepared: Prepared, owner: str, given: Any, model: Any) -> tuple[Any
     return tuple(map(single, range(len(prepared.unit))))
 
 
+def _fitted_images(given: Any, estimate: Any, batch: int) -> tuple[Any, ...]:
+    tables = estimate.parameters  # a run that never got past its start has learned nothing
+    return tuple(given.fitted(t) for t in tables) if np.any(tables) else (given,) * batch
+
+
 def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str) -> Result:
     estimate, unit, phase = outcome.estimate, prepared.unit, 1.0
     status, var, signal = outcome.status, estimate.signal.var, estimate.signal
@@ -55,6 +60,8 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
         estimate.prior.parts[0].scaled(unit * phase),
     )
     priors = tuple(map(prepared.prior.with_latent, latents))
+    if prepared.image is not None:
+        priors = _fitted_images(prepared.image, estimate, len(unit))
     channels = _fitted(prepared, "channel", prepared.channel, estimate.channel.scaled(unit))
     result = Result(
         x=layers[-1],

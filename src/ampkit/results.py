@@ -44,6 +44,8 @@ def point_masses(prior: Any) -> tuple[Any, Any]:
     """Pairs (probability, value) for what x can equal exactly and, if there are any, E|x|^2."""
     if not hasattr(prior, "rows"):  # a loaded description
         return prior.atoms, prior.power
+    if prior.image is not None:
+        return [], None
     plain = prior
     if prior.rows is not None:
         plain = prior.with_latent(evolve(prior.rows, covariance=1.0).marginal())

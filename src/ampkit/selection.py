@@ -64,7 +64,7 @@ def _candidates(prepared: Prepared) -> tuple[list[str], str]:
     return names, reason
 
 
-def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
+def build_solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
     A, layered = prepared.operator, bool(prepared.prior.parts[1])
     if layered and name != "gamp":
         raise ValueError(f"solver={name!r} needs an entrywise prior: a Network runs under 'gamp'")
@@ -83,7 +83,7 @@ def _solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
     return Solver(name, A, tuple(blocks), exchanges[name], prepared.learn, automatic, solves)
 
 
-def _observe_some(
+def observe_some(
     observe: Observer, problems: Array, iteration: int, running: Array, estimate: Estimate
 ) -> None:
     observe(iteration, problems[running], estimate)
@@ -128,18 +128,28 @@ def solve(
     run = loop.run if joint is None else partial(rows.run, joint)
 
     def attempt(name: str, problems: Array) -> Outcome:
-        solver = _solver(prepared, name, automatic)
+        solver = build_solver(prepared, name, automatic)
         state, overlap = start(solver, problems)
-        watch = partial(_observe_some, observe, problems) if observe else None
+        watch = partial(observe_some, observe, problems) if observe else None
         outcome = run(solver, state, settings, watch)
         outcome = doubts.weigh(solver, prepared.some(problems), outcome, overlap)
         if joint:  # the columns stand or fall together
             outcome.status[:] = max(outcome.status, key=list(Status).index)
         return outcome
 
-    (first, *others), reason = (
-        _candidates(prepared) if name == "auto" else ([name], "it was asked for")
-    )
+    names, reason = _candidates(prepared) if name == "auto" else ([name], "it was asked for")
+    return try_in_turn(prepared, settings, attempt, names, reason)
+
+
+def try_in_turn(
+    prepared: Prepared,
+    settings: loop.Settings,
+    attempt: Callable[[str, Array], Outcome],
+    names: list[str],
+    reason: str,
+) -> tuple[Outcome, str, str]:
+    """Run the first solver, and each of the others on the problems that have failed so far."""
+    (first, *others), automatic, joint = names, settings.damping is None, prepared.joint
     outcome, used = attempt(first, np.arange(len(prepared.unit))), [first]
     # A user who sets the damping or a small budget wants that run, not another.
     patient = (

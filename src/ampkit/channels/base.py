@@ -27,6 +27,8 @@ class Channel(Model, ABC):
     learnable: ClassVar[tuple[str, ...]] = ("var",)
     # Whether y ignores the sign or phase of z, so that a solver needs a spectral start.
     is_symmetric: ClassVar[bool] = False
+    # Whether y is u itself.
+    is_linear: ClassVar[bool] = False
     # Whether y says nothing of the scale of z.
     is_scale_free: ClassVar[bool] = False
     # Parameters that only set the unit of z: they are held when the prior's scale is learned.

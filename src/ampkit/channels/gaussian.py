@@ -15,6 +15,8 @@ from ampkit.compute.types import Array
 class Gaussian(Channel):
     """y = z + N(0, var)."""
 
+    is_linear = True
+
     def read(self, u: Array, rng: np.random.Generator) -> Array:
         return u
 

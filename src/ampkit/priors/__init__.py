@@ -4,6 +4,7 @@ from ampkit.priors.base import Entrywise, Prior
 from ampkit.priors.bernoulli_gaussian import BernoulliGaussian
 from ampkit.priors.constellations import PSK, QAM
 from ampkit.priors.custom import Custom
+from ampkit.priors.denoiser import Denoiser
 from ampkit.priors.discrete import Binary, Discrete
 from ampkit.priors.exponential import Laplace, NonNegative
 from ampkit.priors.gaussian import Gaussian
@@ -11,6 +12,7 @@ from ampkit.priors.mixture import Flexible, GaussianMixture
 from ampkit.priors.network import Network
 from ampkit.priors.rows import RowGaussian, RowSparse
 from ampkit.priors.uniform import Uniform
+from ampkit.priors.wavelet import Wavelet
 
 __all__ = [
     "PSK",
@@ -18,6 +20,7 @@ __all__ = [
     "BernoulliGaussian",
     "Binary",
     "Custom",
+    "Denoiser",
     "Discrete",
     "Entrywise",
     "Flexible",
@@ -30,4 +33,5 @@ __all__ = [
     "RowGaussian",
     "RowSparse",
     "Uniform",
+    "Wavelet",
 ]

@@ -17,6 +17,7 @@ from ampkit.model import Model
 
 if TYPE_CHECKING:
     from ampkit.layers import Layer
+    from ampkit.priors.image import ImagePrior
     from ampkit.priors.rows import RowPrior
 
 
@@ -56,6 +57,11 @@ class Prior(Model, ABC):
     @property
     def rows(self) -> "RowPrior | None":
         """The latent prior if it is over rows, and so couples the columns of a matrix."""
+        return None
+
+    @property
+    def image(self) -> "ImagePrior | None":
+        """This prior if it denoises a whole image at once."""
         return None
 
     @abstractmethod

@@ -1,0 +1,1 @@
+"""Iterations under a prior that denoises a whole image."""
