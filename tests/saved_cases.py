@@ -31,6 +31,10 @@ def cauchy(y, z):
     return -np.log1p((y - z) ** 2)
 
 
+def shrink(noisy, sigma):
+    return noisy / (1 + sigma**2)
+
+
 PRIORS = [
     priors.PSK(4),
     priors.QAM(4),
@@ -46,6 +50,8 @@ PRIORS = [
     priors.RowSparse(0.4),
     priors.Uniform(-1, 2),
     priors.Custom(quartic, (-2, np.inf)),
+    priors.Wavelet("haar", levels=1, shape=(2, 4), complex=False),
+    priors.Denoiser(shrink, shape=(2, 4)),
 ]
 CHANNELS = [
     channels.Clipped(-1, var=0.1),
@@ -92,7 +98,11 @@ CASES = {
 def run(name):
     prior, channel, batch = CASES[name]
     A = operators.gaussian(24, 8, rng=0)
-    columns = [prior.sample(8, rng=k) for k in range(*batch or [1]) if not prior.rows]
+    columns = [
+        (NORMAL if prior.image else prior).sample(8, rng=k)
+        for k in range(*batch or [1])
+        if not prior.rows
+    ]
     z = A @ (np.squeeze(columns).T if columns else prior.sample((8, *batch), rng=1))
     y = z if name == "channel-Custom" else channel.sample(z, rng=2)
     with warnings.catch_warnings(action="ignore", category=ak.ConvergenceWarning):

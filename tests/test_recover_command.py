@@ -101,6 +101,19 @@ def test_shapes(flag, order):
     run(f"A.npy y.npy -o again.npy --shape 12,20 {flag} --init x.npy")
 
 
+def test_the_wavelet_prior_takes_the_shape():
+    image, B = (
+        np.add.outer(np.arange(16) > 7, np.arange(32) > 15, dtype=float),
+        np.random.default_rng(2).normal(size=(150, 512)),
+    )
+    np.savez("w.npz", A=B, y=B @ image.ravel(order="F"))
+    line = "w.npz:A w.npz:y --prior wavelet:haar --shape 16,32 --column-major"
+    run(f"{line} -o x.npy --save fit.npz --json s.json --plot p.png")
+    assert ak.relative_error(np.load("x.npy"), image) < 0.01
+    assert ak.load("fit.npz").prior.shape == (16, 32)
+    run(f"{line} -o again.png --init fit.npz")
+
+
 def test_masks_stacked_as_in_matlab():
     image, masks = RNG.random((12, 16)), np.exp(2j * np.pi * RNG.random((12, 16, 5)))
     y = np.abs(np.fft.fft2(masks * image[..., None], axes=(0, 1), norm="ortho"))

@@ -1,6 +1,7 @@
 import dataclasses
 import inspect
 import json
+import sys
 import zipfile
 
 import numpy as np
@@ -11,10 +12,10 @@ import ampkit as ak
 from ampkit import channels, layers, operators, priors
 from ampkit.files.descriptions import Described
 
-HOLD_CODE = {"prior-Custom", "channel-Custom", "network-functions", "own-class"}
+HOLD_CODE = {"prior-Custom", "prior-Denoiser", "channel-Custom", "network-functions", "own-class"}
 
 
-def assert_alike(found, expected, ignored=()):
+def assert_alike(found, expected, learned=True):
     """Through the internal fields, of which the saved format knows nothing."""
     if isinstance(found, Described):
         assert found.text == repr(expected)
@@ -23,13 +24,13 @@ def assert_alike(found, expected, ignored=()):
         np.testing.assert_allclose(found.to_dense(), expected.to_dense(), atol=1e-14)
     elif isinstance(expected, tuple):
         for pair in zip(found, expected, strict=True):
-            assert_alike(*pair, ignored)
+            assert_alike(*pair, learned)
     elif hasattr(expected, "__dict__") and not isinstance(expected, str):
         assert type(found) is type(expected)
         is_dataclass = dataclasses.is_dataclass(expected)
         for name in expected.__dataclass_fields__ if is_dataclass else vars(expected):
-            if name not in (*ignored, *getattr(expected, "learnable", ()) * bool(ignored)):
-                assert_alike(getattr(found, name), getattr(expected, name), ignored)
+            if learned or name not in getattr(expected, "learnable", ()):
+                assert_alike(getattr(found, name), getattr(expected, name), learned)
     else:
         np.testing.assert_array_equal(found, expected, strict=isinstance(expected, np.ndarray))
 
@@ -59,7 +60,7 @@ def test_stored_files_of_version_1_open(name):
     assert len(fit.history.step) == np.max(fit.iterations) + 1
     if name not in HOLD_CODE:
         for found, given in [(fit.prior, prior), (fit.channel, channel)]:
-            assert_alike(found[0] if isinstance(found, tuple) else found, given, ["learnable"])
+            assert_alike(found[0] if isinstance(found, tuple) else found, given, learned=False)
 
 
 def test_stored_values():
@@ -89,6 +90,12 @@ def test_a_model_that_holds_code_keeps_the_rest():
     )
     with pytest.raises(TypeError, match="prior must be"):
         ak.recover(W, W[0], custom)
+
+
+def test_a_result_opens_without_the_extra_that_made_it(monkeypatch):
+    weights = ak.load(FOLDER / "prior-Wavelet.npz").prior.weights
+    monkeypatch.setitem(sys.modules, "pywt", None)
+    np.testing.assert_array_equal(ak.load(FOLDER / "prior-Wavelet.npz").prior.weights, weights)
 
 
 def test_a_loaded_result_starts_another_run(tmp_path):

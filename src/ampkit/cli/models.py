@@ -60,6 +60,8 @@ def _build(module: ModuleType, text: str) -> Any:
         return builder(*values, **named)
     except (TypeError, ValueError) as error:
         raise typer.BadParameter(f"{error}. {usage}") from None
+    except ImportError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def _option(module: ModuleType, example: str) -> Any:

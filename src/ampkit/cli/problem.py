@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from ampkit import checks, operators
+from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Shape
 from ampkit.files import catalogue, formats, text
+from ampkit.priors import Prior
 
 _ROLES = ("A", "y", "observed", "support", "init")
 _WORDS = {"true": True, "yes": True, "false": False, "no": False}
@@ -63,6 +65,14 @@ class Reader:
             return values.toarray()
         return np.atleast_1d(values)
 
+    def measurements(self, source: str, observed: str | None) -> tuple[Array, Array]:
+        """y, and where it was observed or None for everywhere."""
+        y = self.array("y", source)
+        mask = self.array("observed", observed) != 0 if observed else None
+        if self.settings["y"].get("missing") and (mask is None or mask.shape == y.shape):
+            mask = ~np.isnan(y) if mask is None else mask & ~np.isnan(y)
+        return y, mask
+
     def signal(self, role: str, source: str, shape: Shape, A: operators.Operator) -> Array:
         """An array in the signal's `shape`, in the one that A takes."""
         values = self.array(role, source)
@@ -75,6 +85,16 @@ def parse_shape(sizes: str) -> Shape:
     if not re.fullmatch(r"[1-9]\d*([,x] ?[1-9]\d*)*", sizes):
         raise ValueError(f"--shape must be like 64,48, found {sizes!r}")
     return tuple(map(int, re.split("[,x]", sizes)))
+
+
+def shaped(prior: Prior, shape: Shape | None) -> tuple[Prior, Shape | None]:
+    """The prior and the signal's shape, which either --shape or an image prior may give."""
+    if prior.image is None:
+        return prior, shape
+    if shape and prior.image.shape not in (None, shape):
+        raise ValueError(f"--shape must be the prior's, {prior.image.shape}, found {shape}")
+    shape = shape or prior.image.shape
+    return evolve(prior, shape=shape), shape
 
 
 def from_matrix(A: Any, y: Array, shape: Shape | None, column_major: bool) -> Any:
@@ -105,25 +125,27 @@ def from_matrix(A: Any, y: Array, shape: Shape | None, column_major: bool) -> An
     return operators.as_operator(A)
 
 
-def masks_first(masks: Array, axis: Axis | None, *readings: Array | None) -> list[Any]:
-    """The masks, and each array that is laid out as y, with the axis over masks first."""
-    arrays = [masks, *readings]
-    if masks.ndim == 2:
-        return [None if each is None else each[None] for each in arrays]
+def from_masks(masks: Array, axis: Axis | None, *readings: Array) -> tuple[Any, ...]:
+    """The operator, and each array that is laid out as y with the axis over masks first."""
     if masks.ndim == 3 and axis is None and len(masks) > masks.shape[2]:
         raise ValueError(
             f"masks of shape {masks.shape} may be {masks.shape[2]} masks stacked as in MATLAB, or "
             f"{len(masks)} narrow ones: pass --mask-axis last, or --mask-axis first"
         )
-    if axis is Axis.last:
-        return [a if a is None or a.ndim < 3 else np.moveaxis(a, 2, 0) for a in arrays]
-    return arrays
+    arrays = [masks, *readings]
+    if masks.ndim == 2:
+        arrays = [None if each is None else each[None] for each in arrays]
+    elif axis is Axis.last:
+        arrays = [a if a is None or a.ndim < 3 else np.moveaxis(a, 2, 0) for a in arrays]
+    return operators.CodedDiffraction(arrays[0]), *arrays[1:]
 
 
-def from_filters(filters: Array, y: Array) -> operators.Convolution:
+def from_filters(filters: Array, *readings: Array) -> tuple[Any, ...]:
+    """The operator, and each array that is laid out as y with an axis over channels."""
+    y, *rest = (a[None] if a is not None and a.ndim == 1 else a for a in readings)
     if filters.ndim not in (3, 4) or y.ndim < filters.ndim - 1:
         raise ValueError(
             "filters must be (D, P, k) with y (D, q), or (D, P, k1, k2) with y (D, h, w), "
             f"found filters {filters.shape} and y {y.shape}"
         )
-    return operators.Convolution(filters, y.shape[1 : filters.ndim - 1])
+    return operators.Convolution(filters, y.shape[1 : filters.ndim - 1]), y, *rest

@@ -86,6 +86,7 @@ def recover(
     \b
     Examples:
       ampkit recover data.mat:A data.mat:y -o x.mat --plot x.png
+      ampkit recover A.npy y.txt -o x.png --prior wavelet --shape 64,64
       ampkit recover A.npy bits.csv -o x.csv --channel sign --save fit.npz
       ampkit recover masks.npy y.tif -o x.png --operator masks --channel intensity
     """  # noqa: E501
@@ -100,6 +101,8 @@ def recover(
             formats.check_format(path)
         if plot:
             checks.choice("the extension of --plot", plot.suffix.lower(), (".png", ".pdf", ".svg"))
+        if save:
+            checks.choice("the extension of --save", save.suffix.lower(), (".npz",))
         if shape and operator is not Kind.matrix:
             raise ValueError(f"--shape applies to a matrix; {operator} set the shape themselves")
         if column_major and not shape:
@@ -108,19 +111,16 @@ def recover(
             raise ValueError("--mask-axis needs --operator masks")
 
         read, sizes = problem.Reader(text or []), problem.parse_shape(shape) if shape else None
+        if prior is not None and operator is Kind.matrix:
+            prior, sizes = problem.shaped(prior, sizes)
         A = read.matrix("A", a_file) if operator is Kind.matrix else read.array("A", a_file)
-        y = read.array("y", y_file)
-        mask = read.array("observed", observed) != 0 if observed else None
-        if read.settings["y"].get("missing") and (mask is None or mask.shape == y.shape):
-            mask = ~np.isnan(y) if mask is None else mask & ~np.isnan(y)
+        y, mask = read.measurements(y_file, observed)
         if operator is Kind.matrix:
             A = problem.from_matrix(A, y, sizes, column_major)
         elif operator is Kind.masks:
-            A, y, mask = problem.masks_first(A, mask_axis, y, mask)
-            A = ak.operators.CodedDiffraction(A)
+            A, y, mask = problem.from_masks(A, mask_axis, y, mask)
         else:
-            y, mask = (a[None] if a is not None and a.ndim == 1 else a for a in (y, mask))
-            A = problem.from_filters(A, y)
+            A, y, mask = problem.from_filters(A, y, mask)
         sizes, batch = sizes or A.input_shape, y.shape[len(A.output_shape) :]
         for path in filter(None, (out, var)):
             formats.check_format(path, sizes + batch)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _AS_OPTIONS = {
     "leave damping='auto' and learn=True, or try damping=0.7": "try --damping 0.7",
     "solver='auto' or 'ep'": "--solver auto or ep",
-    "pass learn=True": "pass --learn all",
+    "or pass learn=True": "and leave out --learn",
     "as init": "as --init",
     "max_iter": "--max-iter",
 }

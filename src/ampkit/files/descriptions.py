@@ -141,7 +141,7 @@ def build(described: Described) -> Any:
     builder = _builder(described.name)
     try:
         model = builder(**described.arguments)
-    except ValueError:  # learning can end on the edge of a range, where no model may start
+    except (ImportError, ValueError):  # an extra is missing, or learning left the allowed range
         return described
     learned = {k: v for k, v in described.learned.items() if k in model.learnable}
     return evolve(model, **learned) if learned else model
