@@ -6,7 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from saved_cases import CASES, FOLDER, LAYERS, W, run
+from saved_cases import CASES, FOLDER, W, run
 
 import ampkit as ak
 from ampkit import channels, layers, operators, priors
@@ -76,9 +76,10 @@ def test_stored_values():
 
 
 def test_every_model_has_a_stored_file():
-    used = {type(model) for case in CASES.values() for model in case[:2]} | set(map(type, LAYERS))
+    models = [m for p, c, _ in CASES.values() for m in (p, c, *getattr(p, "layers", ()))]
     public = {getattr(m, name) for m in (priors, channels, layers) for name in m.__all__}
-    assert {kind for kind in public if not inspect.isabstract(kind)} - used == {layers.Layer}
+    missing = {kind for kind in public if not inspect.isabstract(kind)} - set(map(type, models))
+    assert missing == {layers.Layer}, "add a case to saved_cases.py, and run that as a script"
 
 
 def test_a_model_that_holds_code_keeps_the_rest():

@@ -18,7 +18,8 @@ _REAL = r"(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[ed][+-]?\d+)?|inf(?:inity)?|nan)"
 _NUMBER = re.compile(rf"\(?[+-]?{_REAL}(?:[ij]| *(?:\+-|[+-]) *{_REAL}[ij])?\)?", re.I | re.A)
 _WHOLE = re.compile(r"-?\d{1,18}")
 _MISSING = re.compile(r"|-+|\.|\?|n/?a|<na>|null|none|missing|#[a-z/0]+[!?]|#n/a", re.I)
-_COMMENT = re.compile(r"\s*(%|#(?![A-Z/0]+[!?]|N/A))")  # but not a spreadsheet's #DIV/0!
+# Blank rows and comments, but not a spreadsheet's #DIV/0!
+_SKIPPED = re.compile(r"[\s,;]*$|\s*(%|#(?![A-Z/0]+[!?]|N/A))")
 _INDEX_NAME = re.compile(r"(.*[ _.])?(id|idx|index)|row|no\.?|unnamed: 0", re.I)
 _SAMPLE_LINES, _SAMPLE_LETTERS = 100, 50_000
 
@@ -84,7 +85,7 @@ class _Table:
         self.lines = [
             (number, line)
             for number, line in enumerate(text.split("\n")[settings.skip :], settings.skip + 1)
-            if not (_COMMENT.match(line) or re.fullmatch(r"[\s,;]*", line))
+            if line and (line[0] in "-0123456789" or not _SKIPPED.match(line))
         ]
 
     def refuse(self, cause: str, choices: dict[str, str] | None = None) -> NoReturn:
@@ -243,12 +244,12 @@ class _Table:
 
 
 def _numbers(lines: list[str], mark: str) -> Array:
-    def having(letters: str) -> bool:
-        return any(letter in line for letter in letters for line in lines)
-
-    if having("dD"):  # Fortran's exponent
+    step = 1 + _SAMPLE_LETTERS // len(lines[0])  # short lines are searched many at a time
+    chunks = ("".join(lines[k : k + step]) for k in range(0, len(lines), step))
+    letters = {letter.lower() for chunk in chunks for letter in "dDiIjJ" if letter in chunk}
+    if "d" in letters:  # Fortran's exponent
         lines = [line.lower().replace("d", "e") for line in lines]
-    if is_complex := having("jJiI") and any(re.search(r"[\d.][ij]", s, re.I) for s in lines):
+    if is_complex := letters - {"d"} and any(re.search(r"[\d.][ij]", s, re.I) for s in lines):
         lines = [line.lower().replace("i", "j").replace("jnf", "inf") for line in lines]
         if mark != " ":
             lines = [line.replace(" + ", "+").replace(" - ", "-") for line in lines]
