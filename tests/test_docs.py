@@ -29,6 +29,7 @@ LARGEST_ERROR = {
     "mimo_detection": 0.01,
     "phase_diagram": 0.1,
     "new_prior": 0.2,
+    "generative_prior": 2e-3,
 }
 
 

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from problems import measure, mse
-from scipy import stats
+from scipy import special, stats
 
 import ampkit as ak
 from ampkit import channels, layers, operators, priors
@@ -28,6 +28,8 @@ KINDS = {
         lambda W, **k: layers.PiecewiseLinear(W, [-0.5, 0.5], [1, 0, 1], **k),
         lambda z: z - np.clip(z, -0.5, 0.5),
     ),
+    "sigmoid": (layers.Sigmoid, special.expit),
+    "tanh": (layers.Tanh, np.tanh),
 }
 every_kind = pytest.mark.parametrize(("build", "function"), KINDS.values(), ids=KINDS)
 
@@ -67,6 +69,8 @@ def test_extreme_beliefs_and_the_kernel(build, function, dtype, compile_everythi
         moments = layer.posterior(p, v, r * precision, precision)
         assert all(np.isfinite(moment).all() for moment in moments)
         assert np.all(moments[3] >= 0)
+    if build in (layers.Sigmoid, layers.Tanh):  # these integrate numerically, in NumPy
+        return
     launches = compile_everything()
     compiled = fuse(lambda p, field: layer.posterior(p, 0.5, field, 2.0), p, 2 * r)
     assert launches
@@ -78,6 +82,9 @@ def test_extreme_beliefs_and_the_kernel(build, function, dtype, compile_everythi
 @pytest.mark.parametrize(("v", "precision"), [(0.3, 4), (0.01, 1), (1, 1e4), (1e-4, 1e4)])
 def test_theory_matches_the_sampled_error(build, function, v, precision):
     rng, size = np.random.default_rng(0), 400_000
+    tolerance = 0.02
+    if build in (layers.Sigmoid, layers.Tanh):  # each sample costs a quadrature
+        size, tolerance = 40_000, 0.04
     bias = 0.2 + 0.5 * rng.standard_normal(size)
     layer = build(np.ones((size, 1)), bias=bias, var=1e-3)
     p = bias + (1 - v) ** 0.5 * rng.standard_normal(size)
@@ -87,9 +94,9 @@ def test_theory_matches_the_sampled_error(build, function, v, precision):
     )
     stack = Stack(priors.Network(LATENT, [layer]))
     sent, error = stack.stages[0].step(v, precision)
-    assert error == pytest.approx(mse(mean, x), rel=0.02)
-    assert sent / size == pytest.approx(np.mean(residual**2), rel=0.02)
-    assert stack.power == pytest.approx(np.mean(x**2), rel=0.02)
+    assert error == pytest.approx(mse(mean, x), rel=tolerance)
+    assert sent / size == pytest.approx(np.mean(residual**2), rel=tolerance)
+    assert stack.power == pytest.approx(np.mean(x**2), rel=tolerance)
 
 
 def test_a_gaussian_truncated_far_in_its_tail():
@@ -150,19 +157,29 @@ def test_every_layer_follows_the_dense_state_evolution(build, depth, matrix, wid
     np.testing.assert_allclose(np.mean(errors, axis=0), np.mean(theories, axis=0), rtol=0.15)
 
 
-@pytest.mark.parametrize(("build", "function"), list(KINDS.values())[:3], ids=list(KINDS)[:3])
-def test_defaults_reach_the_predicted_fixed_point(build, function):
-    true, claimed = [], []
+@pytest.mark.parametrize("kind", ["linear", "relu", "leaky"])
+def test_defaults_reach_the_predicted_fixed_point(kind):
+    build, true, claimed = KINDS[kind][0], [], []
     for seed in range(4):
         prior = network(build, 2, dense, 700, seed, bias=np.linspace(-0.5, 0.5, 1400), var=1e-4)
         A, truth = dense(1400, 1400, 10 * seed), prior.sample_layers(rng=seed + 100)
         fit = ak.recover(A, NOISY.sample(A @ truth[-1], rng=seed + 200), prior)
         assert fit.converged
         assert fit.layers[-1] is fit.x
+        assert fit.solver == "gamp"
         true.append(list(map(mse, fit.layers, truth)))
         claimed.append([var.mean() for var in fit.layer_var])
     theory = ak.state_evolution(prior, NOISY, 1).layer_mse[-1]
     np.testing.assert_allclose(np.mean([true, claimed], axis=1), [theory, theory], rtol=0.3)
+
+
+def test_a_random_sigmoid_layer_reaches_the_predicted_fixed_point():
+    prior = priors.Network(LATENT, [layers.Sigmoid(3 * dense(1200, 400, 1))])
+    A, x = dense(800, 1200, 0), prior.sample(rng=2)
+    fit = ak.recover(A, NOISY.sample(A @ x, rng=3), prior, NOISY, learn=False)
+    assert (fit.solver, fit.status) == ("gamp", "converged")
+    theory = ak.state_evolution(prior, NOISY, 2 / 3).mse[-1]
+    assert [mse(fit.x, x), fit.predicted_mse] == pytest.approx([theory, theory], rel=0.25)
 
 
 @pytest.mark.parametrize("is_complex", [False, True])

@@ -159,7 +159,8 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     gain = operator.gain
 
     # Balance x and z about 1. A power of two changes no digit.
-    size = np.full((len(y), 1, 1), (gain * prior.power) ** 0.5)
+    given_power = gain * prior.power
+    size = np.full((len(y), 1, 1), given_power**0.5)
     if channel.degree:
         peak = np.abs(y).max(axis=(1, 2), keepdims=True).astype(float)
         size = np.where(peak > 0, peak ** (1 / channel.degree), size)
@@ -176,7 +177,7 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     count = (
         np.full(unit.shape, y[0].size) if observed is None else observed.sum((1, 2), keepdims=True)
     )
-    power, seen = gain * working_prior.power, working_channel.power(y)
+    power, seen = given_power / unit**2, working_channel.power(y)
     if seen is not None:
         seen = (
             ew.average(seen)

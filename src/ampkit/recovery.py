@@ -24,7 +24,7 @@ from ampkit.priors import Prior
 from ampkit.reporting import build_result, upright_phase
 from ampkit.results import Iterate, Result, SpectralResult
 from ampkit.selection import solve
-from ampkit.solvers import loop, starts
+from ampkit.solvers import latent, loop, starts
 from ampkit.solvers.spectral import Request
 from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.state import Solver, State
@@ -201,9 +201,12 @@ def _start(
     request: Request,
     solver: Solver,
     problems: Array,
-) -> tuple[State, Array | None]:
+) -> tuple[State | latent.LatentState, Array | None]:
     """The first state of these problems and, if it is spectral, its predicted overlap."""
     problem = prepared.some(problems)
+    if solver.name == "ep" and problem.prior.parts[1]:
+        guess = None if isinstance(init, str) else take(init[0], problems)
+        return latent.start(solver, problem, guess), None
     if not isinstance(init, str):
         return starts.from_guess(solver, problem, *take(init, problems)), None
     if init == "prior":

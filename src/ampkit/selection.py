@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +12,16 @@ from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
 from ampkit.observers import Observer
 from ampkit.operators import Operator
+from ampkit.operators.convert import sparse_if_possible
+from ampkit.operators.norms import MOST_CORRELATION
 from ampkit.preparation import Prepared
-from ampkit.solvers import ep, gamp, loop, rows, vamp
+from ampkit.solvers import ep, gamp, latent, loop, rows, vamp
 from ampkit.solvers.loop import Outcome
-from ampkit.solvers.state import Estimate, Exchange, Solver, State
+from ampkit.solvers.state import Estimate, Exchange, Solver
 from ampkit.solvers.status import Status
 
 # (solver, problems) -> (first state, the spectral start's overlap)
-Start = Callable[[Solver, Array], tuple[State, Array | None]]
+Start = Callable[[Solver, Array], tuple[Any, Array | None]]
 
 _PHASELESS_BLOCKS = 4
 _MOST_EP_WORK = 2e10  # min(n, d)^2 max(n, d): about a third of a second an iteration
@@ -34,11 +37,24 @@ _WORTH_RETRYING = [
 ]
 
 
+def _network_candidates(prepared: Prepared) -> tuple[list[str], str]:
+    A, layers = prepared.operator, prepared.prior.parts[1]
+    work = latent.work(A, layers)
+    if prepared.joint is not None or work > _MOST_EP_WORK:
+        return ["gamp"], "the prior is a network"
+    if any(layer.W.correlation > MOST_CORRELATION for layer in layers):
+        return ["ep"], "the network's weights do not look independent"
+    if not A.suits_gamp:
+        return ["ep"], "the prior is a network, and A's entries do not look independent"
+    names = ["gamp", "ep"][: 1 + (work < latent.CHEAP_WORK)]
+    return names, "the network's weights and A's entries look independent"
+
+
 def _candidates(prepared: Prepared) -> tuple[list[str], str]:
     """Solvers to try in turn, and the reason for the first."""
     A, (n, d) = prepared.operator, prepared.operator.shape
     if prepared.prior.parts[1]:
-        return ["gamp"], "the prior is a network"
+        return _network_candidates(prepared)
     if A.has_orthogonal_columns:
         return ["vamp"], "A has orthogonal columns"
     work = min(n, d) * n * d * (4 if A.dtype.kind == "c" else 1)
@@ -66,8 +82,13 @@ def _candidates(prepared: Prepared) -> tuple[list[str], str]:
 
 def build_solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
     A, layered = prepared.operator, bool(prepared.prior.parts[1])
-    if layered and name != "gamp":
-        raise ValueError(f"solver={name!r} needs an entrywise prior: a Network runs under 'gamp'")
+    if layered and (name == "vamp" or (name == "ep" and prepared.joint is not None)):
+        raise ValueError(
+            f"solver={name!r} needs an entrywise prior: a Network runs under 'gamp' or, unless its "
+            "latent is over rows, 'ep'"
+        )
+    if layered and name == "ep":
+        A = sparse_if_possible(A)  # which knows the variance that each pixel sends to its row
     exchanges: dict[str, Exchange] = {"gamp": gamp.exchange, "ep": ep.exchange}
     exchanges["vamp"] = (
         vamp.exchange_diagonal if A.has_orthogonal_columns else vamp.exchange_factorised
@@ -120,6 +141,12 @@ def _improve(old: Outcome, problems: Array, new: Outcome, joint: bool) -> tuple[
     ), True
 
 
+def _is_patient(settings: loop.Settings) -> bool:
+    """A user who sets the damping or a small budget wants that run, not another."""
+    ample = settings.max_iter >= _ITERATIONS_BEFORE_FALLING_BACK
+    return settings.damping is None and settings.tol > 0 and ample
+
+
 def solve(
     prepared: Prepared, name: str, settings: loop.Settings, start: Start, observe: Observer | None
 ) -> tuple[Outcome, str, str]:
@@ -129,8 +156,17 @@ def solve(
 
     def attempt(name: str, problems: Array) -> Outcome:
         solver = build_solver(prepared, name, automatic)
-        state, overlap = start(solver, problems)
         watch = partial(observe_some, observe, problems) if observe else None
+        if name == "ep" and prepared.prior.parts[1]:
+            return latent.run(
+                solver,
+                prepared.some(problems),
+                lambda some: start(solver, problems[some])[0],
+                settings,
+                watch,
+                _is_patient(settings),
+            )
+        state, overlap = start(solver, problems)
         outcome = run(solver, state, settings, watch)
         outcome = doubts.weigh(solver, prepared.some(problems), outcome, overlap)
         if joint:  # the columns stand or fall together
@@ -149,13 +185,9 @@ def try_in_turn(
     reason: str,
 ) -> tuple[Outcome, str, str]:
     """Run the first solver, and each of the others on the problems that have failed so far."""
-    (first, *others), automatic, joint = names, settings.damping is None, prepared.joint
+    (first, *others), joint = names, prepared.joint
     outcome, used = attempt(first, np.arange(len(prepared.unit))), [first]
-    # A user who sets the damping or a small budget wants that run, not another.
-    patient = (
-        automatic and settings.tol > 0 and settings.max_iter >= _ITERATIONS_BEFORE_FALLING_BACK
-    )
-    for following in others if patient else []:
+    for following in others if _is_patient(settings) else []:
         failed = np.flatnonzero([status in _WORTH_RETRYING for status in outcome.status])
         if len(failed):
             outcome, improved = _improve(outcome, failed, attempt(following, failed), bool(joint))

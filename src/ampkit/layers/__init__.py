@@ -3,5 +3,6 @@
 from ampkit.layers.base import Layer
 from ampkit.layers.linear import Linear
 from ampkit.layers.piecewise import LeakyReLU, PiecewiseLinear, ReLU
+from ampkit.layers.sigmoid import Sigmoid, Tanh
 
-__all__ = ["Layer", "LeakyReLU", "Linear", "PiecewiseLinear", "ReLU"]
+__all__ = ["Layer", "LeakyReLU", "Linear", "PiecewiseLinear", "ReLU", "Sigmoid", "Tanh"]

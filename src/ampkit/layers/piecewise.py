@@ -29,10 +29,10 @@ class Pieces(Activation):
     intercepts: tuple[Array, ...]
 
     def __call__(self, z: Array) -> Array:
-        slopes, intercepts = np.array([self.slopes, self.intercepts], z.dtype)[
-            :, np.searchsorted(self.knots, z)
-        ]
-        return slopes * z + intercepts
+        value = self.slopes[0] * z + self.intercepts[0]
+        for knot, _, slope, intercept in self.segments()[1:]:
+            value = np.where(z > knot, slope * z + intercept, value)
+        return value
 
     def segments(self) -> list[tuple[Array, Array, Array, Array]]:
         lows, highs = (None, *self.knots), (*self.knots, None)

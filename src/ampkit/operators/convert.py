@@ -37,6 +37,15 @@ def as_operator(A: Any, y: Array | None = None) -> Operator:
     return Dense(A)
 
 
+def sparse_if_possible(A: Operator) -> Operator:
+    """A dense matrix that is nearly all zeros, such as rows of the identity, as a sparse one."""
+    if not isinstance(A, Dense) or np.count_nonzero(A.matrix[:8]) > 0.05 * A.matrix[:8].size:
+        return A
+    from scipy.sparse import csr_array
+
+    return Sparse(csr_array(A.matrix))
+
+
 class _Flattening:
     """A function of flat vectors, as one of shaped arrays."""
 

@@ -10,7 +10,7 @@ from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Seed
-from ampkit.layers import Layer
+from ampkit.layers import Layer, pytorch
 from ampkit.layout import check_chain, from_grid, grid
 from ampkit.priors.base import Entrywise, Prior
 from ampkit.priors.gaussian import Gaussian
@@ -49,6 +49,17 @@ class Network(Prior):
                 raise ValueError(f"{name} has a complex bias, but its weights and input are real")
             if is_complex and not layer.activation.is_linear:
                 raise ValueError(f"{name} needs real values, but its weights or input are complex")
+
+    @classmethod
+    def from_torch(cls, model: Any, latent: Prior | None = None) -> Self:
+        """The prior of a `torch.nn.Sequential`'s flattened output. The weights are copied.
+
+        It may hold Linear, ReLU, LeakyReLU, Hardtanh, Sigmoid, Tanh, Flatten, Unflatten, Identity
+        and Sequential. The `latent` is standard normal by default.
+        """
+        network = cls(Gaussian() if latent is None else latent, pytorch.from_torch(model))
+        pytorch.check_same(model, tuple(network.layers))
+        return network
 
     @property
     def parts(self) -> tuple[Entrywise, tuple[Layer, ...]]:

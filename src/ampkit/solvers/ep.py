@@ -20,12 +20,12 @@ _LEAST_SHARE, _MOST_SHARE = 1e-7, 1e7
 _REACH = 1.5  # how far from x the mean of the prior's message may lie, in sizes of x
 
 
-def _whitener(gram: Array) -> Array:
-    """The inverse of the Cholesky factor of I + gram."""
+def whitener(gram: Array, identity: float = 1.0) -> Array:
+    """The inverse of the Cholesky factor of identity * I + gram."""
     from scipy.linalg import get_lapack_funcs
 
     # Rounding in the Gram matrix must not outweigh the identity.
-    gram[np.diag_indices_from(gram)] += 1 + 1e-15 * len(gram) ** 0.5 * gram.diagonal().real
+    gram[np.diag_indices_from(gram)] += identity + 1e-15 * len(gram) ** 0.5 * gram.diagonal().real
     routines: Any = get_lapack_funcs(("potrf", "trtri"), (gram,))
     factorise, invert = routines
     factor, failed = factorise(gram, lower=True, overwrite_a=True)
@@ -45,16 +45,14 @@ def _leave_one_out(B: Array, residual: Array) -> tuple[Array, ...]:
     is_wide = B.shape[0] <= B.shape[1]
     short = np.asfortranarray(B if is_wide else B.conj().T)
     square, triangular = get_blas_funcs(("herk" if ew.is_complex(B) else "syrk", "trmm"), (short,))
-    whitener = _whitener(square(1.0, short, lower=True))
-    whitened = triangular(1.0, whitener, short, lower=True)
-    long_share, short_share = _squared_norms(whitened), _squared_norms(whitener)
+    inverse = whitener(square(1.0, short, lower=True))
+    whitened = triangular(1.0, inverse, short, lower=True)
+    long_share, short_share = _squared_norms(whitened), _squared_norms(inverse)
     if is_wide:
-        white = np.einsum("ij,j->i", whitener, residual)
-        u, w = (
-            np.einsum("ij,i->j", matrix, white.conj()).conj() for matrix in (whitened, whitener)
-        )
+        white = np.einsum("ij,j->i", inverse, residual)
+        u, w = (np.einsum("ij,i->j", matrix, white.conj()).conj() for matrix in (whitened, inverse))
         return long_share, 1 - long_share, short_share, 1 - short_share, u, w
-    u = np.einsum("ij,i->j", whitener.conj(), np.einsum("ij,j->i", whitened, residual))
+    u = np.einsum("ij,i->j", inverse.conj(), np.einsum("ij,j->i", whitened, residual))
     return (
         1 - short_share,
         short_share,
@@ -85,7 +83,7 @@ def _cavities(
     return precision * r + u / (x_left * right), precision, target - w / (z_own * left), z_var
 
 
-def _sites(x: Array, var: Array, field: Array, heard: Array) -> tuple[Array, Array]:
+def sites(x: Array, var: Array, field: Array, heard: Array) -> tuple[Array, Array]:
     """The prior's message (mean, precision) that turns the message (field, heard) into (x, var).
 
     An entry torn between two modes would send a negative precision. Its precision is held up,
@@ -113,7 +111,7 @@ def exchange(
         np.broadcast_to(v, belief.x.shape).astype(np.result_type(v, float))
         for v in (belief.x, belief.var, belief.field, belief.precision)
     )
-    r, x_precision = _sites(x, np.maximum(var, 1e-3 * slack / A.gain), field, heard)
+    r, x_precision = sites(x, np.maximum(var, 1e-3 * slack / A.gain), field, heard)
 
     p, z_var = link.memory, link.memory_precision
     if not np.any(z_var):

@@ -15,6 +15,7 @@ class Status(StrEnum):
     MODEL_MISMATCH = "model_mismatch"
     AMBIGUOUS = "ambiguous"
     BELOW_THRESHOLD = "below_threshold"
+    MULTIMODAL = "multimodal"
 
 
 # After these, the variances rest on assumptions that failed.
@@ -41,6 +42,10 @@ ADVICE = {
     Status.AMBIGUOUS: (
         "other signals have the same magnitudes. A real matrix cannot tell x from its conjugate, "
         "and equal or constant masks add nothing: use a real prior, or different random masks"
+    ),
+    Status.MULTIMODAL: (
+        "runs from different starts ended at different signals, so a better one may exist. Add "
+        "measurements, state the noise level, or pass a guess as init"
     ),
     Status.BELOW_THRESHOLD: (
         "the spectral method found no trace of the signal: the problem is below its weak-recovery "
