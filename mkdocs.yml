@@ -24,6 +24,7 @@ nav:
   - The command line: cli.md
   - Files: files.md
   - Models: models.md
+  - Networks: networks.md
   - Shared support: rows.md
   - scikit-learn: sklearn.md
   - Theory: theory.md

@@ -66,9 +66,31 @@ def made_up(widths, seed):
     return weights
 
 
-def race(name, weights, count, inpaint=False):
+def model(weights):
     stack = [layers.ReLU(*pair) for pair in weights[:-1]] + [layers.Sigmoid(*weights[-1])]
-    prior, channel = priors.Network(priors.Gaussian(), stack), channels.Gaussian(NOISE)
+    return priors.Network(priors.Gaussian(), stack), channels.Gaussian(NOISE)
+
+
+def batch(weights, count=100, problems=100):
+    """One matrix and many signals, which `recover` takes in one call."""
+    (prior, channel), rng = model(weights), np.random.default_rng(0)
+    x = np.stack([prior.sample(rng=rng) for _ in range(problems)], axis=-1)
+    A = rng.standard_normal((count, len(x))) / len(x) ** 0.5
+    y, single = channel.sample(A @ x, rng=rng), A.astype(weights[-1][0].dtype)
+    for name, solve in [
+        ("ours", lambda: ak.recover(A, y, prior, channel).x),
+        ("L-BFGS", lambda: np.transpose([lbfgs(weights, single, each, rng) for each in y.T])),
+    ]:
+        start = time.perf_counter()
+        errors = np.linalg.norm(solve() - x, axis=0) / np.linalg.norm(x, axis=0)
+        each = 1e3 * (time.perf_counter() - start) / problems
+        print(
+            f"Batch of {problems}, {name}: {20 * np.log10(np.median(errors)):.1f} dB, {each:.1f} ms each"
+        )
+
+
+def race(name, weights, count, inpaint=False):
+    prior, channel = model(weights)
     size, rows, ratios, converged = len(weights[-1][1]), [], [], 0
     for seed in range(-1, PROBLEMS):  # the first only warms up
         rng = np.random.default_rng(1001 + seed)
@@ -112,3 +134,5 @@ if __name__ == "__main__":
     race("8-64-256, 40 measurements", made_up([8, 64, 256], 0), 40)
     race("32-256-512-2048, 200 measurements", made_up([32, 256, 512, 2048], 1), 200)
     race("100-500-3072, 500 measurements", made_up([100, 500, 3072], 2), 500)
+    if sys.argv[1:]:
+        batch(decoder)

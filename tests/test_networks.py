@@ -196,6 +196,16 @@ def test_phase_retrieval_below_the_threshold_of_a_plain_prior(build, bias, is_co
         assert ak.relative_error(fit.x, x, align=False) < 2e-4
 
 
+@pytest.mark.parametrize("channel", [NOISY, channels.Sign(), channels.Magnitude(1e-4)])
+def test_a_wide_random_network_behind_a_correlated_matrix(channel):
+    prior, A = network(layers.ReLU, 1, dense, 300, 0), dense(900, 600, 0).to_dense()
+    A = operators.Dense(sum(np.roll(A, k, axis=0) * 0.7**k for k in range(8)))
+    x, y = measure(A, prior, channel)
+    fit = ak.recover(A, y, prior, channel, learn=False)
+    assert (fit.solver, fit.status) == ("vamp", "converged")
+    assert mse(fit.x, x) == pytest.approx(fit.predicted_mse, rel=0.4)
+
+
 def test_mixed_operators_a_sparse_latent_and_a_batch():
     stack = [
         layers.Linear(operators.gaussian(1280, 400, dtype="f", rng=1)),
@@ -237,8 +247,6 @@ def test_sizes_that_do_not_chain_are_named():
         priors.Network(
             LATENT, [layers.ReLU(operators.mcc(6, 2, 4, 3)), layers.ReLU(operators.mcc(2, 4, 6, 3))]
         )
-    with pytest.raises(ValueError, match="entrywise prior"):
-        ak.recover(np.ones((3, 6)), np.ones(3), priors.Network(LATENT, [first]), solver="vamp")
     with pytest.raises(ValueError, match="needs real values"):
         priors.Network(priors.Gaussian(complex=True), [first])
     with pytest.raises(ValueError, match="bias must be"):

@@ -107,6 +107,13 @@ def test_noiseless_data_and_a_warm_start(learn):
     assert max(ak.relative_error(each.x, x) for each in (fit, again)) < 1e-4
 
 
+@pytest.mark.parametrize("var", [1e-6, 1e6])
+def test_a_bad_start_for_the_latent_does_not_matter(var):
+    x = SMALL.sample(rng=0)
+    prior = SMALL.with_latent(priors.Gaussian(var=var))
+    assert ak.relative_error(ak.recover(IID, NOISY.sample(IID @ x, rng=1), prior).x, x) < 0.02
+
+
 def test_a_wrong_mode_is_left_or_owned_up_to():
     # A folding activation gives many modes, and the first start often ends in a wrong one.
     rng = np.random.default_rng(0)

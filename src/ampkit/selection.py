@@ -39,15 +39,19 @@ _WORTH_RETRYING = [
 
 def _network_candidates(prepared: Prepared) -> tuple[list[str], str]:
     A, layers = prepared.operator, prepared.prior.parts[1]
-    work = latent.work(A, layers)
-    if prepared.joint is not None or work > _MOST_EP_WORK:
+    if prepared.joint is not None:
         return ["gamp"], "the prior is a network"
+    work = latent.work(A, layers)
+    is_cheap = work < latent.CHEAP_WORK
     if any(layer.W.correlation > MOST_CORRELATION for layer in layers):
+        if work > _MOST_EP_WORK:
+            return ["gamp"], "the network's latent and noisy layers are too large for EP"
         return ["ep"], "the network's weights do not look independent"
-    if not A.suits_gamp:
-        return ["ep"], "the prior is a network, and A's entries do not look independent"
-    names = ["gamp", "ep"][: 1 + (work < latent.CHEAP_WORK)]
-    return names, "the network's weights and A's entries look independent"
+    if is_cheap and layers[0].W.shape[1] < _FEWEST_FOR_GAMP:
+        return ["ep"], "the latent is too small for the averages that GAMP takes"
+    if A.suits_gamp:
+        return ["gamp", "ep"][: 1 + is_cheap], "the network's weights and A look independent"
+    return ["ep"] if is_cheap else ["vamp", "gamp"], "A's entries do not look independent"
 
 
 def _candidates(prepared: Prepared) -> tuple[list[str], str]:
@@ -82,11 +86,8 @@ def _candidates(prepared: Prepared) -> tuple[list[str], str]:
 
 def build_solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
     A, layered = prepared.operator, bool(prepared.prior.parts[1])
-    if layered and (name == "vamp" or (name == "ep" and prepared.joint is not None)):
-        raise ValueError(
-            f"solver={name!r} needs an entrywise prior: a Network runs under 'gamp' or, unless its "
-            "latent is over rows, 'ep'"
-        )
+    if layered and name != "gamp" and prepared.joint is not None:
+        raise ValueError(f"solver must be 'gamp' for a Network over rows, found {name!r}")
     if layered and name == "ep":
         A = sparse_if_possible(A)  # which knows the variance that each pixel sends to its row
     exchanges: dict[str, Exchange] = {"gamp": gamp.exchange, "ep": ep.exchange}

@@ -45,6 +45,10 @@ class Activation(Model, ABC):
         Here p ~ N(centre, known), z = p + N(0, var) and r = f(z) + N(0, 1/precision).
         """
 
+    def unconditioned(self, p: Array, var: Array) -> tuple[Array, ...]:
+        """The mean and variance of f(z) for z ~ N(p, var), well enough for a start."""
+        return self.posterior(p, var, 0 * p, 0.0)[2:]
+
     def scaled(self, factor: Array) -> Self:
         """The function c f(z/c), for c > 0."""
         return self
@@ -108,4 +112,5 @@ class Layer:
         """The mean and variance of x when W @ input ~ N(p, var)."""
         p = p + self.offset
         var = ew.maximum(var, ew.epsilon(p) ** 2 * ew.abs2(p) + ew.tiny(p) ** 0.8)
-        return self.posterior(p, var, 0 * p, 0.0)[2:]
+        mean, spread = self.activation.unconditioned(p, var)
+        return mean, spread + self.var

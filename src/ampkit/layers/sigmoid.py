@@ -14,6 +14,7 @@ from ampkit.layers.base import Activation, Layer
 # Edges of quadrature panels: about a bump in its deviations, and along the standard curve.
 _BUMP = np.array([-7.5, -4.5, -2.2, 0, 2.2, 4.5, 7.5])
 _BEND = np.array([-16, -10, -6, -2.5, 0, 2.5, 6, 10, 16])
+_EVEN_STEPS = np.linspace(-5, 5, 41)  # trapezoids, good to 1e-3 up to a deviation of 10
 _ORDER = 6
 _NEWTON_STEPS = 6
 _AT_ONCE = 512  # entries, whose nodes then stay in cache
@@ -27,8 +28,6 @@ def _edges(p: Array, var: Array, field: Array, precision: Array) -> Array:
     """Panels that resolve the belief, the curve, the message, and where those compromise."""
     belief = p + np.sqrt(var) * _BUMP
     edges = np.concatenate([belief, np.clip(_BEND, belief[:, :1], belief[:, -1:])], axis=1)
-    if not (precision.any() or field.any()):
-        return np.sort(edges)
     precision = precision + 1e-100
     peak = np.clip(field / precision, 0, 1)
     levels = np.clip(peak + _BUMP / np.sqrt(precision), 1e-13, 1 - 1e-13)
@@ -103,6 +102,13 @@ class Logistic(Activation):
             spread * height**2,
         )
         return tuple(moment.astype(given[0].dtype) for moment in moments)
+
+    def unconditioned(self, p: Array, var: Array) -> tuple[Array, ...]:
+        weights = np.exp(-0.5 * _EVEN_STEPS**2)
+        steps, weights = (v.astype(p.dtype) for v in (_EVEN_STEPS, weights / weights.sum()))
+        values = self(p + np.sqrt(var) * steps.reshape(-1, *[1] * p.ndim))
+        mean = np.tensordot(weights, values, 1)
+        return mean, np.tensordot(weights, (values - mean) ** 2, 1)
 
     def outcomes(
         self, centre: float, known: float, var: float, precision: float

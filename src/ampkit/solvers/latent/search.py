@@ -21,6 +21,7 @@ CHEAP_WORK = 1e8
 _MOST_STARTS, _COSTLY_STARTS = 12, 4
 _MOST_ENTRIES = 2**20  # in a layer's modes, over the problems that run together
 _SHARE_OF_STEPS = 5  # a start may use max_iter over this
+_WIDENINGS = {5: 30.0, 7: 1000.0}  # by the number of the start
 _TEMPER = 0.5  # the evidence is only approximate
 
 
@@ -53,7 +54,7 @@ class _Search:
             return True
         alike = self._alike(best)
         if best.status != Status.CONVERGED or 0 < 2 * best.stated_noise < best.noise:
-            return len(alike) >= _MOST_STARTS // 2
+            return len(alike) >= 6 and len(self.runs) > max(_WIDENINGS)
         if not best.is_overdetermined:
             return len(alike) >= 3
         rivals = [run.noise for run in self.runs if run is not best]
@@ -97,7 +98,7 @@ def _mixture(
 
 
 def _one(outcome: loop.Outcome, k: int) -> loop.Outcome:
-    rest = take(evolve(outcome, history=None), [k])
+    rest = take(evolve(outcome, history=None), [k]) if len(outcome.status) > 1 else outcome
     return evolve(rest, history=outcome.history[: outcome.iterations[k] + 1, :, k])
 
 
@@ -114,6 +115,14 @@ def _gathered(outcomes: list[loop.Outcome], real: Any) -> loop.Outcome:
     }
     estimate = interleave([([k], each.estimate) for k, each in enumerate(outcomes)])
     return loop.Outcome(map_leaves(narrowed, estimate), history=history, **columns)
+
+
+def _widened(solver: Solver, problem: Problem, attempt: int) -> Problem:
+    """Learning cannot leave a latent prior that is far too narrow, so some restarts do."""
+    latent = problem.prior.parts[0]
+    if attempt not in _WIDENINGS or not solver.learns_scale(latent):
+        return problem
+    return evolve(problem, prior=problem.prior.with_latent(latent.scaled(_WIDENINGS[attempt])))
 
 
 def run(
@@ -142,10 +151,12 @@ def run(
                 observe(iteration, pending[running], estimate)
 
         for attempt in range(starts):
-            state = start(solver, take(problem, pending), rng=rng) if attempt else first(pending)
+            some = _widened(solver, take(problem, pending), attempt) if attempt else None
+            state = first(pending) if some is None else start(solver, some, rng=rng)
             outcome = loop.run(solver, state, settings, watch, step)
             for k, index in enumerate(pending):
-                searches[index].runs.append(Run(_one(outcome, k), take(problem, [index]), A))
+                own = take(problem, [index]) if problem.batch > 1 else problem
+                searches[index].runs.append(Run(_one(outcome, k), own, A))
             pending = pending[[not searches[index].is_confirmed for index in pending]]
             if not len(pending):
                 break

@@ -117,7 +117,8 @@ class Run:
     @cached_property
     def evidence(self) -> float:
         """The log-probability of y and this mode, up to a constant, by Laplace's method."""
-        estimate, (prior, layers) = self.outcome.estimate, self.problem.prior.parts
+        estimate = self.outcome.estimate
+        prior, layers = estimate.prior.parts
         # A channel gives only its likelihood's slope in the variance. That is integrated down
         # from a variance so large that the mean no longer matters.
         least = self.noise + self._z_var.mean()
