@@ -83,10 +83,9 @@ def batch(weights, count=100, problems=100):
     ]:
         start = time.perf_counter()
         errors = np.linalg.norm(solve() - x, axis=0) / np.linalg.norm(x, axis=0)
+        decibels = 20 * np.log10(np.median(errors))
         each = 1e3 * (time.perf_counter() - start) / problems
-        print(
-            f"Batch of {problems}, {name}: {20 * np.log10(np.median(errors)):.1f} dB, {each:.1f} ms each"
-        )
+        print(f"Batch of {problems}, {name}: {decibels:.1f} dB, {each:.1f} ms each")
 
 
 def race(name, weights, count, inpaint=False):
