@@ -25,6 +25,7 @@ nav:
   - Files: files.md
   - Models: models.md
   - Networks: networks.md
+  - Images and MRI: images.md
   - Shared support: rows.md
   - scikit-learn: sklearn.md
   - Theory: theory.md

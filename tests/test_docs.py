@@ -30,12 +30,15 @@ LARGEST_ERROR = {
     "phase_diagram": 0.1,
     "new_prior": 0.2,
     "generative_prior": 2e-3,
+    "compressive_imaging": 0.12,
+    "mri": 0.1,
 }
 
 
 @pytest.mark.parametrize("name", LARGEST_ERROR)
 def test_example_scripts(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [name])
     assert runpy.run_path(ROOT / "examples" / f"{name}.py")["error"] < LARGEST_ERROR[name]
 
 

@@ -33,7 +33,7 @@ def solve(
     )
     is_white = kind is Aliasing.WHITE
     orthogonal = A.has_orthogonal_columns or A.has_orthogonal_rows
-    vamp_by_band = prepared.channel.is_linear and not is_white
+    vamp_by_band = prepared.channel.is_linear and not (is_white and orthogonal)
 
     def attempt(name: str, problems: Array) -> loop.Outcome:
         by_band = vamp_by_band and name == "vamp"

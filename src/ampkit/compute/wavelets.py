@@ -24,6 +24,7 @@ class Basis:
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
+        self.shapes = [shape]  # of the bands
         self.sizes = np.array([math.prod(shape)])
         self.depths = np.array([0])  # of each band: 0 for the coarsest
 
@@ -36,6 +37,11 @@ class Basis:
     def each(self, values: Array) -> Array:
         """For each coefficient, the value of its band."""
         return np.repeat(values, self.sizes, axis=-1)
+
+    def split(self, values: Array) -> list[Array]:
+        """A view of each band, in its own shape."""
+        bands = np.split(values, np.cumsum(self.sizes)[:-1], axis=-1)
+        return [v.reshape(*values.shape[:-1], *s) for v, s in zip(bands, self.shapes, strict=True)]
 
     def means(self, values: Array) -> Array:
         starts = np.cumsum(self.sizes) - self.sizes
@@ -68,7 +74,8 @@ class Wavelets(Basis):
         bands.insert(0, (len(self._regions), tuple(map(slice, shape))))
         self._boxes = [(slice(None), *box) for _, box in bands]
         self.depths = np.array([len(self._regions) - level for level, _ in bands])
-        self.sizes = np.array([math.prod(s.stop - (s.start or 0) for s in box) for _, box in bands])
+        self.shapes = [tuple(s.stop - (s.start or 0) for s in box) for _, box in bands]
+        self.sizes = np.array([math.prod(shape) for shape in self.shapes])
 
     def _passes(self, values: Array) -> list[tuple[Array, int, int, int]]:
         """For each level and axis: a view with that axis last, its pairs, low half and length."""
@@ -93,9 +100,8 @@ class Wavelets(Basis):
             np.empty((len(coefficients), *self.shape), coefficients.dtype),
             library().idwt,
         )
-        bands = np.split(coefficients, np.cumsum(self.sizes)[:-1], axis=1)
-        for box, band in zip(self._boxes, bands, strict=True):
-            values[box] = band.reshape(values[box].shape)
+        for box, band in zip(self._boxes, self.split(coefficients), strict=True):
+            values[box] = band
         for view, half, split, size in reversed(self._passes(values)):
             pairs = idwt(view[..., :half], view[..., split:], self._wavelet, "periodization")
             view[..., 2 * half : size] = view[..., half:split]

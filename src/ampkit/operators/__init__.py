@@ -10,6 +10,7 @@ from ampkit.operators.dense import Dense
 from ampkit.operators.diffraction import CodedDiffraction
 from ampkit.operators.ensembles import coded_diffraction, coupled, gaussian, haar, mcc, rademacher
 from ampkit.operators.functional import FromFunctions
+from ampkit.operators.mri import MultiCoil
 from ampkit.operators.sparse import Sparse
 from ampkit.operators.transforms import DCT, Fourier, Hadamard
 
@@ -24,6 +25,7 @@ __all__ = [
     "Fourier",
     "FromFunctions",
     "Hadamard",
+    "MultiCoil",
     "Operator",
     "Sparse",
     "as_operator",

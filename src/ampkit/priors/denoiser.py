@@ -14,7 +14,7 @@ from ampkit.compute.wavelets import Basis, Wavelets
 from ampkit.priors.image import Denoised, ImagePrior, Task
 
 _NUDGE = 0.1  # in standard deviations of the noise: enough to step over a denoiser's own jumps
-_FAINTEST = 0.03  # of the mean noise: in a cleaner band the function can only do harm
+_FAINT = 0.05  # of the mean noise: in a cleaner band the function can only do harm
 _PROBE_ENTRIES = 4096
 _MOST_PROBES = 16
 
@@ -63,7 +63,12 @@ class Denoiser(ImagePrior):
             )
         return checks.finite(name, clean).astype(noisy.dtype).reshape(noisy.shape)
 
-    def denoise(self, task: Task, r: Array, noise: Array) -> Denoised:
+    def denoise(self, task: Task, r: Array, noise: Array, static: Array | None) -> Denoised:
+        if task.spiky:
+            raise ValueError(
+                "prior=Denoiser needs an A that spreads each pixel's error over the others, found "
+                "one that samples pixels, whose aliasing looks like detail: use priors.Wavelet"
+            )
         basis, real = task.basis, r.real.dtype
         sigma = float(basis.overall(noise)) ** 0.5
 
@@ -73,7 +78,10 @@ class Denoiser(ImagePrior):
         # The same probes every time, so that the iteration can settle.
         count = min(-(-_PROBE_ENTRIES // r.size), _MOST_PROBES)
         nudges = np.sign(normal(probe_generator(), (count, r.size), r.dtype))
-        nudges *= basis.each((_NUDGE * noise**0.5).astype(real))
+        if static is not None:
+            nudges, count = static[None], 1
+        sizes = basis.means(ew.abs2(nudges)) + ew.tiny(r)
+        nudges = nudges * basis.each((_NUDGE * noise**0.5 / sizes**0.5).astype(real))
         x = clean(r)
         echo = sum(ew.inner(nudge, clean(r + nudge) - x) for nudge in nudges)
         divergence = basis.means(echo) / (count * _NUDGE**2 * noise)
@@ -83,10 +91,9 @@ class Denoiser(ImagePrior):
         slope = basis.means(ew.inner(free, r)) / (basis.means(ew.abs2(free)) + ew.tiny(r))
         # Where the function changes little, that would only magnify the error of the divergence.
         slope = np.clip(slope, 0, 1.5 / (1 - np.minimum(divergence, 0.9)))
-        slope *= (divergence < 0.9) & (noise > _FAINTEST * sigma**2)
+        slope *= np.clip(10 * (0.95 - divergence), 0, 1) * np.minimum(noise / sigma**2 / _FAINT, 1)
         free *= basis.each(slope)
         kept = 1 - noise / np.maximum(basis.means(ew.abs2(r - free)), noise)
-        # The noise that passes through is error for certain, and Stein's estimate is itself noisy.
-        least = np.maximum(np.clip(divergence, 0, 1) ** 2, (1 + basis.sizes) ** -0.5)
-        kept = np.maximum(kept, least)
+        # That estimate is noisy, and fooled by structured noise. The response itself is not.
+        kept = np.maximum(kept, np.clip(divergence, 1 / (1 + basis.sizes), 1))
         return Denoised(free + (r - free) * basis.each(kept.astype(real)), kept, np.zeros((1, 1)))

@@ -65,8 +65,11 @@ class ImagePrior(Prior):
         """The basis to denoise in. If the noise is `coloured`, it has a band for each scale."""
 
     @abstractmethod
-    def denoise(self, task: Task, r: Array, noise: Array) -> Denoised:
-        """Estimate coefficients from r, which has noise of this variance in each band."""
+    def denoise(self, task: Task, r: Array, noise: Array, static: Array | None) -> Denoised:
+        """Estimate coefficients from r, which has noise of this variance in each band.
+
+        If that noise is not white, `static` is a sample of its kind, at any scale.
+        """
 
     def fitted(self, parameters: Array) -> Self:
         return self

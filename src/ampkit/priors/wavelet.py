@@ -13,7 +13,9 @@ from ampkit.compute.wavelets import Basis, Wavelets, library
 from ampkit.priors.image import Denoised, ImagePrior, Task
 
 _COMPONENTS = 12
-_EM_STEPS = 40
+_EM_STEPS = 30
+_CONTEXTS = 6  # from quiet neighbours to loud ones
+_FEWEST_FOR_CONTEXTS = 500
 # A float32's leading bits are its logarithm, in bins of an eighth of an octave.
 _DROPPED_BITS = 20
 _LEAST_RATIO = np.float32(2.0**-5)
@@ -39,23 +41,46 @@ def _likelihoods(centres: Array, variances: Array, half: float) -> Array:
     return np.exp(np.maximum(logs - logs.max(axis=2, keepdims=True), -200))
 
 
-def _fit(shares: Array, centres: Array, half: float) -> tuple[Array, Array]:
-    """Weights, and variances over the noise, from each band's histogram of |r|^2 over the noise."""
+def _contexts(basis: Basis, energy: Array) -> Array:
+    """For each coefficient, a place in [0, _CONTEXTS - 1) that rises with its neighbours' energy.
+
+    Leaving out the coefficient itself keeps its context independent of its noise.
+    """
+    contexts = np.zeros_like(energy)
+    for band, context in zip(basis.split(energy)[1:], basis.split(contexts)[1:], strict=True):
+        if band.size >= _FEWEST_FOR_CONTEXTS:
+            around = band
+            for axis in range(band.ndim):
+                shifts = (-2, -1, 1, 2) if band.ndim == 1 else (-1, 1)
+                around = sum((np.roll(around, shift, axis) for shift in shifts), around)
+            around = np.maximum(around - band, 0)
+            context[:] = around / (around + (around.mean() + ew.tiny(band)))
+    return contexts * (_CONTEXTS - 1.001)
+
+
+def _fit(counts: Array, centres: Array, half: float) -> tuple[Array, Array]:
+    """Weights (band, context, component) and variances over the noise (band, component).
+
+    `counts` is a histogram of |r|^2 over the noise, for each band and context.
+    """
     # The scales run from well below the noise up to the largest coefficient.
-    lowest, highest = 0.05, np.maximum(((shares > 0) * centres).max(axis=1), 1.0)
-    variances = np.geomspace(lowest, highest, _COMPONENTS, axis=1)
+    highest = np.maximum((counts.any(axis=1) * centres).max(axis=1), 1.0)
+    variances = np.geomspace(0.05, highest, _COMPONENTS, axis=1)
     variances[:, 0] = 0
     likelihoods = _likelihoods(centres, variances, half)
-    weights = np.full(variances.shape, 1 / _COMPONENTS)
+    transposed = likelihoods.swapaxes(1, 2).copy()
+    weights = np.ones((*counts.shape[:2], _COMPONENTS))
     for _ in range(_EM_STEPS):
-        evidence = (likelihoods @ weights[:, :, None])[..., 0]
-        weights *= ((shares / evidence)[:, None, :] @ likelihoods)[:, 0]
-    return weights, variances
+        # A trace of every component keeps an empty context defined.
+        weights = weights * ((counts / (weights @ transposed)) @ likelihoods) + 1e-12
+    return weights / weights.sum(axis=2, keepdims=True), variances
 
 
 @dataclass(frozen=True)
 class Wavelet(ImagePrior):
-    """Wavelet coefficients are independent, with a learned mixture of Gaussians in each subband.
+    """Orthogonal wavelet coefficients, with a learned mixture of Gaussians in each subband.
+
+    Edges cluster, so the mixture's weights also depend on how loud a coefficient's neighbours are.
 
     Parameters
     ----------
@@ -68,11 +93,12 @@ class Wavelet(ImagePrior):
     complex
         By default the signal is complex if y is.
     weights, variances
-        Of the zero-mean Gaussians, with a row per subband, coarsest first. A result's prior has
-        them, and `learn=False` then holds them. Without them they are always learned.
+        Of the zero-mean Gaussians, by subband (coarsest first) and, for the weights, by context
+        (quietest first). A result's prior has them, and `learn=False` then holds them. Without
+        them they are always learned.
     """
 
-    wavelet: str = "sym8"
+    wavelet: str = "sym4"
     _: KW_ONLY
     levels: int | None = None
     shape: Any = None
@@ -99,54 +125,61 @@ class Wavelet(ImagePrior):
                 checks.finite(name, checks.array(name, getattr(self, name)))
                 for name in self.learnable
             )
-            if weights.ndim != 2 or variances.shape != weights.shape or variances.min() < 0:
+            shape = (*variances.shape[:1], _CONTEXTS, *variances.shape[-1:])
+            if variances.ndim != 2 or weights.shape != shape or variances.min() < 0:
                 raise ValueError(
-                    "weights and variances must be non-negative tables of one shape, with a row "
-                    f"per subband, found {weights.shape} and {variances.shape}"
+                    "variances must be non-negative, of shape (subbands, k), and weights of shape "
+                    f"(subbands, {_CONTEXTS}, k), found {variances.shape} and {weights.shape}"
                 )
-            for row in weights:
+            for row in weights.reshape(-1, shape[-1]):
                 checks.probabilities("each row of weights", row, len(row))
-            self._set(**vars(self.fitted(np.hstack([weights, variances]))))
+            table = np.hstack([variances, weights.reshape(len(weights), -1)])
+            self._set(**vars(self.fitted(table.astype(float))))
 
     def basis(self, coloured: bool) -> Basis:
         return Wavelets(self.shape, self.wavelet, self.levels)
 
-    def denoise(self, task: Task, r: Array, noise: Array) -> Denoised:
+    def denoise(self, task: Task, r: Array, noise: Array, static: Array | None) -> Denoised:
         basis, half, bands = task.basis, ew.half_dimension(r), len(noise)
         coarse, r = slice(basis.sizes[0]), r.copy()
         brightness = r[coarse].mean() * (basis.sizes[0] > 1)
         r[coarse] -= brightness
-        cells = _bins(ew.abs2(r) * basis.each((1 / noise).astype(r.real.dtype)))
-        centres = _centres(max(int(cells.max()), 0) + 1)
-        cells += basis.each(np.arange(bands) * len(centres))
-        counts = np.bincount(cells, minlength=bands * len(centres))
-        shares = counts.reshape(bands, -1) / basis.sizes[:, None]
+        energy = ew.abs2(r) * basis.each((1 / noise).astype(r.real.dtype))
+        cells = _bins(energy)
+        centres = _centres(int(cells.max()) + 1)
+        # A coefficient belongs in part to two contexts, or it would flip between them for ever.
+        places = _contexts(basis, energy)
+        lower = places.astype(np.intp)
+        part, step = places - lower.astype(places.dtype), len(centres)
+        cells += (basis.each(np.arange(bands) * _CONTEXTS) + lower) * step
+        whole, upper = (np.bincount(cells, w, bands * _CONTEXTS * step) for w in (None, part))
+        counts = (whole - upper + np.roll(upper, step)).reshape(bands, _CONTEXTS, step)
         if task.learns or self.weights is None:
-            weights, variances = _fit(shares, centres, half)
+            weights, variances = _fit(counts, centres, half)
             gaussian = slice(None if task.spiky else 1)  # the coarsest band is never sparse
-            least = (half * basis.sizes[gaussian]) ** -0.5
-            variances[gaussian] = np.maximum(shares[gaussian] @ centres - 1, least)[:, None]
+            power = counts.sum(axis=1) @ centres / basis.sizes - 1
+            variances[gaussian] = np.maximum(power, (half * basis.sizes) ** -0.5)[gaussian, None]
         elif len(self.weights) != bands:
             raise ValueError(
                 f"weights must have a row for each of the {bands} subbands of shape {self.shape}, "
                 f"found {len(self.weights)}"
             )
         else:
-            weights, variances = np.array(self.weights), self.variances / noise[:, None]
-        chances = _likelihoods(centres, variances, half) * weights[:, None, :]
-        chances /= chances.sum(axis=2, keepdims=True)
+            weights, variances = np.array(self.weights) + 1e-30, self.variances / noise[:, None]
         # The share of r that is taken away, which keeps its digits when the noise is faint.
-        losses = 1 / (1 + variances[:, None, :])
-        loss = (chances * losses).sum(axis=2)
-        spread = (chances * (losses - loss[..., None]) ** 2).sum(axis=2)
-        divergence = (shares * (1 - loss + centres * spread)).sum(axis=1)
-        estimate = r * (1 - loss).astype(r.real.dtype).take(cells)
+        losses = 1 / (1 + variances[:, :, None])
+        likelihoods = _likelihoods(centres, variances, half).swapaxes(1, 2)
+        evidence, loss, square = (weights @ (likelihoods * losses**k) for k in range(3))
+        loss /= evidence
+        response = 1 - loss + centres * (square / evidence - loss**2)
+        divergence = (counts * response).sum(axis=(1, 2)) / basis.sizes
+        gains = (1 - loss).astype(places.dtype).ravel()
+        estimate = r * (gains.take(cells) + part * (gains[step:] - gains[:-step]).take(cells))
         estimate[coarse] += brightness
-        table = np.hstack([weights, variances * noise[:, None]])
+        table = np.hstack([variances * noise[:, None], weights.reshape(bands, -1)])
         return Denoised(estimate, divergence, table)
 
     def fitted(self, parameters: Array) -> Self:
-        weights, variances = (
-            tuple(map(tuple, table.tolist())) for table in np.hsplit(parameters.astype(float), 2)
-        )
-        return evolve(self, weights=weights, variances=variances)
+        rows = parameters.reshape(len(parameters), 1 + _CONTEXTS, -1).tolist()
+        weights = tuple(tuple(map(tuple, row[1:])) for row in rows)
+        return evolve(self, weights=weights, variances=tuple(tuple(row[0]) for row in rows))

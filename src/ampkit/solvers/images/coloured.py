@@ -7,6 +7,7 @@ each problem it solves a simulated one, whose known errors measure the noise in 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,18 +16,17 @@ from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.compute.wavelets import Basis
-from ampkit.layout import grid
-from ampkit.operators import Operator
 from ampkit.priors.image import ImagePrior, Task
 from ampkit.solvers.images.denoising import ImageEstimate, denoise
+from ampkit.solvers.images.least_squares import Sampling, conjugate_gradients
 from ampkit.solvers.residuals import Residuals
 from ampkit.solvers.state import Belief, Readings, Solver, State
 
-_STEPS = 8  # of conjugate gradients, which go on from where the last iteration ended
+_LEAST_GAIN = 5e-5  # of a step of conjugate gradients, in posterior variances per coefficient
 _LEAST_NOISE = 0.03  # over the least variance in a band: less only slows the solve
 _UNSEEN = 0.03  # of the mean exposure: what leaks into a dimmer band says nothing of it
 _DECAY = 0.15  # of a photograph's power, from one level to the next
-_LEAST_DAMPING = 0.3
+_LEAST_DAMPING = 0.2
 
 
 @dataclass(frozen=True)
@@ -41,43 +41,8 @@ class ColouredState:
     var: Array
     exposure: Array  # the mean squared norm of a band's columns
     solution: Array  # (batch, 2, size): of the linear stage, for the data and for the simulation
-
-
-class _Sampling:
-    """A, from coefficients of shape (batch, copies, size) to the readings that were observed."""
-
-    def __init__(self, A: Operator, basis: Basis, readings: Readings, is_complex: bool) -> None:
-        self.A, self.basis, self.is_complex = A, basis, is_complex
-        self.observed = readings.observed
-
-    def masked(self, z: Array) -> Array:
-        return z if self.observed is None else z * self.observed[:, None]
-
-    def forward(self, coefficients: Array) -> Array:
-        x = self.basis.synthesise(coefficients.reshape(-1, coefficients.shape[-1]))
-        z = self.A.forward(x.reshape(-1, *grid(self.A.input_shape)))
-        return self.masked(z.reshape(*coefficients.shape[:2], *z.shape[1:]))
-
-    def adjoint(self, z: Array) -> Array:
-        x = self.A.adjoint(z.reshape(-1, *z.shape[2:]))
-        if ew.is_complex(x) and not self.is_complex:
-            x = 2 * x.real  # each part of z has half the noise
-        return self.basis.analyse(x).reshape(*z.shape[:2], -1)
-
-
-def _conjugate_gradients(
-    apply: Callable[[Array], Array], x: Array, residual: Array, scaling: Array, steps: int
-) -> Array:
-    """Improve x, given its residual, along the last axis. SciPy's takes one system at a time."""
-    direction, previous = 0 * x, np.inf
-    for _ in range(steps):
-        scaled = residual * scaling
-        size = np.vecdot(residual, scaled).real[..., None] + ew.tiny(x)
-        direction = scaled + size / previous * direction
-        image = apply(direction)
-        length = size / (np.vecdot(direction, image).real[..., None] + 2 * ew.tiny(x))
-        x, residual, previous = x + length * direction, residual - length * image, size
-    return x
+    brightness_unseen: Array
+    iterated: bool = False
 
 
 def _extrapolated(basis: Basis, power: Array, unseen: Array) -> Array:
@@ -89,6 +54,34 @@ def _extrapolated(basis: Basis, power: Array, unseen: Array) -> Array:
     return power
 
 
+def _per_problem(values: Array, real: Any) -> Array:
+    return ew.average(values.astype(real).reshape(-1, 1, 1))
+
+
+def _linear_stage(
+    B: Sampling, probes: tuple[Array, Array], state: ColouredState, noise: Array
+) -> tuple[Array, Array, Array, Array]:
+    """For data and simulation, the solutions and messages; the messages' noise; and the misfit."""
+    basis, var = B.basis, state.var
+    # The simulated signal is 0, and its message and its readings are pure noise.
+    means = np.stack([state.mean, probes[0] * basis.each(var**0.5)], axis=1)
+    y = B.masked(np.stack([state.readings.y, probes[1] * noise[..., None] ** 0.5], axis=1))
+    pull, x = basis.each(noise / var)[:, None], state.solution
+    x = conjugate_gradients(
+        lambda v: B.adjoint(B.forward(v)) + pull * v,
+        x,
+        B.adjoint(y - B.forward(x)) + pull * (means - x),
+        basis.each(1 / (state.exposure + noise / var))[:, None],
+        _LEAST_GAIN * x.shape[-1] * noise[..., None],
+    )
+    moved = x - means
+    explained, left = (basis.means(ew.abs2(v[:, 1])) for v in (moved, x))
+    odds = np.clip(left / (explained + ew.tiny(x)), ew.epsilon(x) ** 2, 1e6)
+    misses = ew.abs2(y - B.forward(x)).sum(axis=(2, 3))
+    messages = means + moved * basis.each(1 + odds)[:, None]
+    return x, messages, var * odds, misses[:, 0] / misses[:, 1]
+
+
 def _step(
     prior: ImagePrior,
     task: Task,
@@ -97,73 +90,54 @@ def _step(
     state: ColouredState,
     damping: Array | None,
 ) -> tuple[ColouredState, Residuals]:
-    A, channel, var, real = solver.operator, state.estimate.channel, state.var, state.floor.dtype
-    basis = task.basis
-    B, first = (
-        _Sampling(A, basis, state.readings, prior.is_complex),
-        state.estimate.parameters.size == 1,
-    )
+    A, basis, channel, var = solver.operator, task.basis, state.estimate.channel, state.var
+    each = partial(_per_problem, real=var.dtype)
     least = _LEAST_NOISE * A.gain * var.min(axis=1, keepdims=True)
-    noise = np.reshape(channel.var + state.floor, (-1, 1))
-    noise = np.maximum(noise, least).astype(real)
-    # The simulated signal is 0, and its message and its readings are pure noise.
-    means = np.stack([state.mean, probes[0] * basis.each(var**0.5)], axis=1)
-    y = B.masked(np.stack([state.readings.y, probes[1] * noise[..., None] ** 0.5], axis=1))
-    pull, x = basis.each(noise / var)[:, None], state.solution
-    x = _conjugate_gradients(
-        lambda v: B.adjoint(B.forward(v)) + pull * v,
-        x,
-        B.adjoint(y - B.forward(x)) + pull * (means - x),
-        basis.each(1 / (state.exposure + noise / var))[:, None],
-        _STEPS * (3 if first else 1),
-    )
-    moved = x - means
-    explained, left = (basis.means(ew.abs2(v[:, 1])) for v in (moved, x))
-    odds = np.clip(left / (explained + ew.tiny(x)), ew.epsilon(x) ** 2, 1e6)
-    r, heard = state.mean + moved[:, 0] * basis.each(1 + odds), var * odds
-
+    noise = np.maximum(np.reshape(channel.var + state.floor, (-1, 1)), least).astype(var.dtype)
+    B = Sampling(A, basis, state.readings, prior.is_complex)
+    x, messages, heard, misfit = _linear_stage(B, probes, state, noise)
+    r, static = messages.swapaxes(0, 1)
     unseen = state.exposure < _UNSEEN * basis.overall(state.exposure)[:, None]
     if unseen.any():
         r, heard = np.where(basis.each(unseen), x[:, 0], r), np.where(unseen, var, heard)
 
-    found = denoise(prior, task, r, heard, state.unit)
-    estimate, error = found.coefficients, (found.divergence * heard).astype(real)
+    found = denoise(prior, task, r, heard, state.unit, static)
+    estimate, error = found.coefficients, (found.divergence * heard).astype(var.dtype)
     power = basis.means(ew.abs2(estimate)) + error
     divergence = np.clip(found.divergence, 1e-9, 1 - 1e-9)
-    new_var = np.minimum(heard * divergence / (1 - divergence), power).astype(real)
+    new_var = np.minimum(heard * divergence / (1 - divergence), power).astype(var.dtype)
     new_mean = estimate + (estimate - r) * basis.each(new_var / heard)
     if unseen.any():
         power = _extrapolated(basis, power, unseen)
         new_var, error = np.where(unseen, power, new_var), np.where(unseen, power, error)
         new_mean *= basis.each(~unseen)
-    if not first:
+    if state.iterated:
         old = np.maximum(np.reshape(0 if damping is None else damping, (-1, 1)), _LEAST_DAMPING)
-        old = old.astype(real)
+        old = old.astype(var.dtype)
         new_mean += old * (state.mean - new_mean)
         new_var = ((1 - old) * new_var**0.5 + old * var**0.5) ** 2
 
-    def per_problem(values: Array) -> Array:
-        return ew.average(values.astype(real).reshape(-1, 1, 1))
-
-    misses = ew.abs2(y - B.forward(x)).sum(axis=(2, 3))
-    ratio = per_problem(misses[:, 0] / misses[:, 1])
+    ratio = each(misfit)
     if "channel.var" in solver.learn:
-        channel = evolve(channel, var=per_problem(noise) * np.clip(ratio, 0.2, 5))
+        channel = evolve(channel, var=each(noise) * np.clip(ratio, 0.2, 5))
     # Readings may well be cleaner than the least noise that the solve grants them.
-    ratio = np.maximum(ratio, per_problem((noise <= least) | ("channel.var" in solver.learn)))
-    assumed = per_problem(noise[:, 0] + A.gain * basis.overall(error))
+    ratio = np.maximum(ratio, each((noise <= least) | ("channel.var" in solver.learn)))
+    assumed = each(noise[:, 0] + A.gain * basis.overall(error))
     residuals = Residuals(
         assumed, assumed * (ratio - 1), assumed * A.shape[0] ** -0.5, 0 * assumed, ()
     )
-    shape, precision = state.estimate.signal.x.shape, 1 / per_problem(basis.overall(heard))
+    # Unmeasured, the brightness is anyone's guess: about as large as the contrast.
+    doubt = power * state.brightness_unseen
+    shape, precision = state.estimate.signal.x.shape, 1 / each(basis.overall(heard + doubt))
     image, message = (basis.synthesise(v).reshape(shape) for v in (estimate, r))
-    belief = Belief(image, per_problem(basis.overall(error)), message * precision, precision)
+    belief = Belief(image, each(basis.overall(error + doubt)), message * precision, precision)
     return evolve(
         state,
         estimate=ImageEstimate((belief,), state.estimate.prior, channel, found.parameters),
         mean=new_mean,
         var=np.maximum(new_var, np.reshape(state.floor, (-1, 1)) / A.gain),
         solution=x,
+        iterated=True,
     ), residuals
 
 
@@ -178,7 +152,7 @@ def begin(
         np.sign(normal(rng, A.shape[1], mean.dtype)),
         np.sign(normal(rng, readings.y.shape[1:], z_dtype)),
     )
-    B = _Sampling(A, basis, readings, prior.is_complex)
+    B = Sampling(A, basis, readings, prior.is_complex)
     echo = B.adjoint(B.masked(np.broadcast_to(probes[1], (len(mean), 1, *probes[1].shape))))[:, 0]
     exposure = basis.means(ew.abs2(echo))
     # Images have about as much energy in each octave. Its amount is what would explain y.
@@ -192,8 +166,11 @@ def begin(
             channel, var=ew.average((0.3 * A.gain * var.min(axis=1)).astype(real)[:, None, None])
         )
     estimate = ImageEstimate((belief,), state.estimate.prior, channel, np.zeros((1, 1, 1)))
+    flat = basis.analyse(np.ones_like(belief.x))[:, None]
+    seen = ew.abs2(B.forward(flat)).sum(axis=(2, 3)) / A.shape[1]
+    dark = seen < 1e-6 * basis.overall(exposure)[:, None]
     solution = np.stack([mean, 0 * mean], axis=1)
     first = ColouredState(
-        estimate, state.floor, readings, unit, mean, var.astype(real), exposure, solution
+        estimate, state.floor, readings, unit, mean, var.astype(real), exposure, solution, dark
     )
     return first, partial(_step, prior, task, probes)

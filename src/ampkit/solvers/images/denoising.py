@@ -16,15 +16,21 @@ class ImageEstimate(Estimate):
     parameters: Array  # what the image prior learned, in the user's units
 
 
-def denoise(prior: ImagePrior, task: Task, r: Array, noise: Array, unit: Array) -> Denoised:
+def denoise(
+    prior: ImagePrior, task: Task, r: Array, noise: Array, unit: Array, static: Array | None = None
+) -> Denoised:
     """`r` is (batch, size) and `noise` is (batch, bands). A diverged problem comes back as NaN."""
     each = []
-    for values, variances, scale in zip(r, noise, unit.ravel().tolist(), strict=True):
+    for k, (values, variances, scale) in enumerate(
+        zip(r, noise, unit.ravel().tolist(), strict=True)
+    ):
         values, variances = values * scale, variances.astype(float) * scale**2
         sound = np.isfinite(values).all() and np.all((variances > 0) & (variances < np.inf))
         if not sound:
             values, variances = np.zeros_like(values), np.ones_like(variances)
-        found = prior.denoise(task, values, variances)
+        found = prior.denoise(
+            task, values, variances, static[k] if static is not None and sound else None
+        )
         x = found.coefficients * (1 / scale if sound else np.nan)
         each.append((x, found.divergence, found.parameters))
     return Denoised(*map(np.stack, zip(*each, strict=True)))

@@ -40,7 +40,8 @@ def aliasing(A: Operator, observed: Array | None, shape: Shape) -> Aliasing:
         gains.append(np.sum(echo.real * noise) / np.sum(noise**2))
         rest = ew.abs2(echo - gains[-1] * noise)
         stays.append(rest[corner].mean() > (2 + slack) * rest.mean() + 1e-3 * expected**2)
-    if stays[0] and not stays[1]:
+    scatters = rest[~corner].sum() > 0.02 * gains[1] ** 2 * np.sum(noise**2)  # over frequencies
+    if stays[0] and not stays[1] and scatters:
         return Aliasing.SPIKY
     even = max(gains) < (1.3 + slack) * min(gains)
     return Aliasing.WHITE if even and not any(stays) else Aliasing.COLOURED

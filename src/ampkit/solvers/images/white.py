@@ -74,7 +74,7 @@ def _step(
     )
     for k, (block, readings) in enumerate(zip(solver.blocks, state.readings, strict=True)):
         belief, links = state.estimate.signal, state.links
-        slack = state.floor + state.excess
+        slack = state.floor + state.excess * (not tempers)
         # Exact readings would make the least-squares stage cancel all of its digits.
         least = _LEAST_NOISE * A.gain * ew.average(belief.var) * solver.solves_least_squares
         noisy = evolve(channel, var=ew.maximum(channel.var, least))
@@ -83,21 +83,25 @@ def _step(
         half = ew.half_dimension(link.memory)
         if tempers:
             # With few measurements the residuals measure the message's noise, as in D-AMP.
-            seen = measure([sums], [block.shape[0]], half)
-            granted = seen.assumed - state.excess * solver.solves_least_squares
-            trust = granted / ew.maximum(seen.assumed + seen.correction, 0.1 * granted)
+            seen = measure([sums], [block.shape[0]], half, 0 * state.excess)
+            trust = seen.assumed / ew.maximum(seen.assumed + seen.correction, 0.02 * seen.assumed)
             link = evolve(map_leaves(partial(np.multiply, trust), link), hint=link.hint)
         link = damp(link, links[k], damping)
         state = _hear(prior, task, solver, evolve(state, links=(*links[:k], link, *links[k + 1 :])))
-    residuals = measure(averages, [block.shape[0] for block in solver.blocks], half, state.excess)
+    sizes = [block.shape[0] for block in solver.blocks]
+    residuals = seen if tempers else measure(averages, sizes, half, state.excess)
     if "channel.var" in solver.learn and _confounds_noise(solver):
         belief = state.estimate.signal
         floor = _finest_variance(belief.field / belief.precision, prior.shape)
         extra = A.gain * (floor - ew.average(1 / belief.precision))
         extra = 0.5 * (extra + residuals.correction * tempers)
         channel = evolve(channel, var=ew.maximum(channel.var + extra, 0.3 * channel.var))
-        return evolve(state, estimate=evolve(state.estimate, channel=channel)), residuals
-    return evolve(state, **vars(learn(solver, state, residuals))), residuals
+        state = evolve(state, estimate=evolve(state.estimate, channel=channel))
+    else:
+        state = evolve(state, **vars(learn(solver, state, residuals)))
+    if "channel.var" in solver.learn:  # an image prior may err on the side of caution
+        residuals = evolve(residuals, correction=ew.maximum(residuals.correction, 0.0))
+    return state, residuals
 
 
 def begin(
