@@ -58,6 +58,12 @@ def _contexts(basis: Basis, energy: Array) -> Array:
     return contexts * (_CONTEXTS - 1.001)
 
 
+def _is_smooth(noise: Array) -> bool:
+    """Whether neighbours share much of their noise, as in a band that A sees only the edge of."""
+    echoes = (abs(np.vdot(noise, np.roll(noise, 1, axis))) for axis in range(noise.ndim))
+    return bool(noise.size >= _FEWEST_FOR_CONTEXTS and max(echoes) > 0.5 * ew.abs2(noise).sum())
+
+
 def _fit(counts: Array, centres: Array, half: float) -> tuple[Array, Array]:
     """Weights (band, context, component) and variances over the noise (band, component).
 
@@ -156,7 +162,10 @@ class Wavelet(ImagePrior):
         counts = (whole - upper + np.roll(upper, step)).reshape(bands, _CONTEXTS, step)
         if task.learns or self.weights is None:
             weights, variances = _fit(counts, centres, half)
-            gaussian = slice(None if task.spiky else 1)  # the coarsest band is never sparse
+            # The coarsest band is never sparse, and structured noise makes any band look so.
+            gaussian = (np.arange(bands) == 0) | task.spiky
+            if static is not None:
+                gaussian |= list(map(_is_smooth, basis.split(static)))
             power = counts.sum(axis=1) @ centres / basis.sizes - 1
             variances[gaussian] = np.maximum(power, (half * basis.sizes) ** -0.5)[gaussian, None]
         elif len(self.weights) != bands:

@@ -59,7 +59,7 @@ def _per_problem(values: Array, real: Any) -> Array:
 
 
 def _linear_stage(
-    B: Sampling, probes: tuple[Array, Array], state: ColouredState, noise: Array
+    B: Sampling, probes: tuple[Array, Array], state: ColouredState, noise: Array, least_steps: int
 ) -> tuple[Array, Array, Array, Array]:
     """For data and simulation, the solutions and messages; the messages' noise; and the misfit."""
     basis, var = B.basis, state.var
@@ -73,6 +73,7 @@ def _linear_stage(
         B.adjoint(y - B.forward(x)) + pull * (means - x),
         basis.each(1 / (state.exposure + noise / var))[:, None],
         _LEAST_GAIN * x.shape[-1] * noise[..., None],
+        least_steps,
     )
     moved = x - means
     explained, left = (basis.means(ew.abs2(v[:, 1])) for v in (moved, x))
@@ -95,7 +96,10 @@ def _step(
     least = _LEAST_NOISE * A.gain * var.min(axis=1, keepdims=True)
     noise = np.maximum(np.reshape(channel.var + state.floor, (-1, 1)), least).astype(var.dtype)
     B = Sampling(A, basis, state.readings, prior.is_complex)
-    x, messages, heard, misfit = _linear_stage(B, probes, state, noise)
+    old = np.maximum(np.reshape(0 if damping is None else damping, (-1, 1)), _LEAST_DAMPING)
+    old = old.astype(var.dtype)
+    # Short solves zigzag, which no damping cures: a restless run gets longer ones.
+    x, messages, heard, misfit = _linear_stage(B, probes, state, noise, int((1 - old.max()) ** -2))
     r, static = messages.swapaxes(0, 1)
     unseen = state.exposure < _UNSEEN * basis.overall(state.exposure)[:, None]
     if unseen.any():
@@ -112,14 +116,12 @@ def _step(
         new_var, error = np.where(unseen, power, new_var), np.where(unseen, power, error)
         new_mean *= basis.each(~unseen)
     if state.iterated:
-        old = np.maximum(np.reshape(0 if damping is None else damping, (-1, 1)), _LEAST_DAMPING)
-        old = old.astype(var.dtype)
         new_mean += old * (state.mean - new_mean)
         new_var = ((1 - old) * new_var**0.5 + old * var**0.5) ** 2
 
     ratio = each(misfit)
     if "channel.var" in solver.learn:
-        channel = evolve(channel, var=each(noise) * np.clip(ratio, 0.2, 5))
+        channel = evolve(channel, var=each(noise) * np.clip(ratio, 0.15, 5) ** each(1 - old))
     # Readings may well be cleaner than the least noise that the solve grants them.
     ratio = np.maximum(ratio, each((noise <= least) | ("channel.var" in solver.learn)))
     assumed = each(noise[:, 0] + A.gain * basis.overall(error))

@@ -37,20 +37,25 @@ class Sampling:
 
 
 def conjugate_gradients(
-    apply: Callable[[Array], Array], x: Array, residual: Array, scaling: Array, enough: Array
+    apply: Callable[[Array], Array],
+    x: Array,
+    residual: Array,
+    scaling: Array,
+    enough: Array,
+    least_steps: int,
 ) -> Array:
     """Improve x, given its residual, until a step gains less than `enough` in the energy norm.
 
     SciPy's takes one system at a time, and stops by the residual, which hides the weak directions.
     """
     direction, previous = 0 * x, np.inf
-    for _ in range(_MOST_STEPS):
+    for step in range(1, _MOST_STEPS + 1):
         scaled = residual * scaling
         size = np.vecdot(residual, scaled).real[..., None] + ew.tiny(x)
         direction = scaled + size / previous * direction
         image = apply(direction)
         length = size / (np.vecdot(direction, image).real[..., None] + 2 * ew.tiny(x))
         x, residual, previous = x + length * direction, residual - length * image, size
-        if not np.any(length * size > enough):
+        if step >= least_steps and not np.any(length * size > enough):
             break
     return x
