@@ -66,8 +66,8 @@ def made_up(widths, seed):
     return weights
 
 
-def model(weights):
-    stack = [layers.ReLU(*pair) for pair in weights[:-1]] + [layers.Sigmoid(*weights[-1])]
+def model(weights, var=0):
+    stack = [layers.ReLU(*pair) for pair in weights[:-1]] + [layers.Sigmoid(*weights[-1], var)]
     return priors.Network(priors.Gaussian(), stack), channels.Gaussian(NOISE)
 
 
@@ -86,6 +86,19 @@ def batch(weights, count=100, problems=100):
         decibels = 20 * np.log10(np.median(errors))
         each = 1e3 * (time.perf_counter() - start) / problems
         print(f"Batch of {problems}, {name}: {decibels:.1f} dB, {each:.1f} ms each")
+
+
+def noisy_output(weights, count=100, var=3e-3, problems=8):
+    """The signal lies off the network's range, which the baseline has no way to model."""
+    (prior, channel), rng, rows = model(weights, var), np.random.default_rng(0), []
+    for _ in range(problems):
+        x = prior.sample(rng=rng)
+        A = rng.standard_normal((count, len(x))) / len(x) ** 0.5
+        y, start = channel.sample(A @ x, rng=rng), time.perf_counter()
+        fit = ak.recover(A, y, prior, channel)
+        rows.append([time.perf_counter() - start, np.mean((fit.x - x) ** 2) / fit.predicted_mse])
+    seconds, ratio = np.mean(rows, axis=0)
+    print(f"Output noise {var}: {seconds:.2f} s, error over claim {ratio:.2f}")
 
 
 def race(name, weights, count, inpaint=False):
@@ -135,3 +148,4 @@ if __name__ == "__main__":
     race("100-500-3072, 500 measurements", made_up([100, 500, 3072], 2), 500)
     if sys.argv[1:]:
         batch(decoder)
+        noisy_output(decoder)

@@ -61,6 +61,30 @@ def test_noisy_linear_layers_give_the_exact_posterior(A_kind, W_kind):
     np.testing.assert_allclose(fit.var, np.diag(C - gain @ A @ C).real, rtol=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["d", "D"])
+def test_output_noise_is_exact_under_masks_that_differ(kind):
+    rng = np.random.default_rng(0)
+    W, mask = rng.standard_normal((40, 4)), rng.random((16, 2)) < 0.6
+    A = operators.gaussian(16, 40, complex=kind == "D", rng=1).to_dense()
+    prior, channel = priors.Network(LATENT, [layers.Linear(W, var=0.3)]), channels.Gaussian(0.1)
+    y = channel.sample(A @ draws(prior, 2), rng=2)
+    fit = ak.recover(A, y, prior, channel, mask=mask, learn=False, damping=0, tol=0, max_iter=3)
+    C = W @ W.T + 0.3 * np.eye(40)
+    for k, seen in enumerate(mask.T):
+        scale = 10 * (2 if kind == "D" else 1)
+        covariance = np.linalg.inv(np.linalg.inv(C) + scale * (A[seen].conj().T @ A[seen]).real)
+        mean = covariance @ (scale * A[seen].conj().T @ y[seen, k]).real
+        np.testing.assert_allclose(fit.x[:, k], mean, atol=1e-7)
+        np.testing.assert_allclose(fit.var[:, k], covariance.diagonal(), rtol=1e-6)
+
+
+def test_the_power_follows_a_changed_network():
+    power = SMALL.power
+    assert SMALL.scaled(2.0).power == pytest.approx(4 * power)
+    wider = priors.Gaussian(var=9)
+    assert SMALL.with_latent(wider).power == priors.Network(wider, SMALL.layers).power != power
+
+
 def test_the_posterior_matches_a_grid_over_the_latent():
     prior, A = trained_looking([2, 30, 60]), operators.gaussian(25, 60, rng=0).to_dense()
     channel = channels.Gaussian(1e-3)
@@ -95,6 +119,25 @@ def test_a_batch_is_recovered_as_well_as_claimed(A, channel, options):
     assert fit.converged.all()
     assert mse(fit.x, x) < 0.1 * x.var(axis=1).mean()
     assert 0.4 < mse(fit.x, x) / fit.predicted_mse.mean() < 2.5
+
+
+def test_a_fit_at_the_noise_level_needs_no_second_start():
+    A, shown = IID[:25], []
+    x = SMALL.sample(rng=0)
+    fit = ak.recover(A, NOISY.sample(A @ x, rng=1), SMALL, NOISY, callback=shown.append)
+    assert fit.converged
+    assert ak.relative_error(fit.x, x) < 0.03
+    assert len(shown) <= fit.iterations + 1
+
+
+def test_a_warm_start_with_output_noise():
+    *hidden, last = SMALL.layers
+    prior = priors.Network(LATENT, [*hidden, layers.Sigmoid(last.W, last.offset.ravel(), 1e-3)])
+    x = prior.sample(rng=0)
+    y = NOISY.sample(IID @ x, rng=1)
+    fit = ak.recover(IID, y, prior, NOISY, init=ak.recover(IID, y, prior, NOISY))
+    assert fit.converged
+    assert mse(fit.x, x) == pytest.approx(fit.predicted_mse, rel=0.4)
 
 
 @pytest.mark.parametrize("learn", [False, True])

@@ -99,8 +99,14 @@ class Network(Prior):
 
     @property
     def power(self) -> Array:
-        power = ew.average(self.marginal().power)
-        return float(np.mean(power)) if type(self.latent.power) is float else power
+        # Every `recover` asks. Copies inherit attributes, so the answer names what it is for.
+        latent, layers, power = self.__dict__.get("_known_power", (None, None, None))
+        if latent is not self.latent or layers is not self.layers:
+            power = ew.average(self.marginal().power)
+            if type(self.latent.power) is float:
+                power = float(np.mean(power))
+                self._set(_known_power=(self.latent, self.layers, power))
+        return power
 
     def sample_layers(self, rng: Seed = None, columns: int | None = None) -> tuple[Array, ...]:
         """Draw the latent and each layer's output; the last is the signal.

@@ -15,10 +15,18 @@ from ampkit.compute.random import normal
 from ampkit.compute.tree import choose, evolve
 from ampkit.compute.types import Array
 from ampkit.layout import grid
-from ampkit.operators import Diagonal
+from ampkit.operators import Diagonal, Operator
 from ampkit.priors import Entrywise, Prior
 from ampkit.solvers import ep, loop
-from ampkit.solvers.latent.network import Affine, across, source_sizes, squared_norms, through
+from ampkit.solvers.latent.network import (
+    Affine,
+    across,
+    measured_directions,
+    single_copy,
+    source_sizes,
+    squared_norms,
+    through,
+)
 from ampkit.solvers.residuals import Residuals, consult, measure
 from ampkit.solvers.starts import Problem
 from ampkit.solvers.state import Belief, Estimate, Readings, Solver
@@ -57,6 +65,8 @@ class LatentState:
     observed: Array  # the share of the rows
     # The share of `z.rest` that acts as noise. It is not independent, so the fit absorbs some.
     unabsorbed: Array
+    directions: Array | None  # of the last layer's noise that are sources; None for all
+    single: Operator | None  # A's copy for the modes
 
 
 def _linearised(
@@ -67,24 +77,33 @@ def _linearised(
     floor: Array,
     excess: Array,
     fitted: Array,
+    directions: Array | None,
+    single: Operator | None,
 ) -> LatentEstimate:
     A, layers = solver.operator, model[0].parts[1]
-    values = through(layers, sources)
+    values = through(layers, sources, directions)
     beliefs: list[Belief] = []
     for W, each in zip([*(layer.W for layer in layers), A], values, strict=True):
         var = each.var + 1e-3 * floor / A.gain
+        if each is values[-1] and directions is not None:
+            var = var + layers[-1].var * np.maximum(1 - squared_norms(directions), 0)
         message = (each.mean / var, 1 / var) if beliefs else (heard.field, heard.precision)
         shape = (len(var), *grid(W.input_shape))
         beliefs.append(Belief(*(v.reshape(shape) for v in (each.mean, var, *message))))
-    z = across(A, values[-1])
+    z = across(A, values[-1], single)
     return LatentEstimate(tuple(beliefs), *model, sources, z, excess, fitted)
 
 
 def _first_state(
-    solver: Solver, problem: Problem, sources: Affine | None, rng: np.random.Generator | None
+    solver: Solver,
+    problem: Problem,
+    directions: Array | None,
+    sources: Affine | None = None,
+    rng: np.random.Generator | None = None,
 ) -> LatentState:
     (latent, layers), A, batch = problem.prior.parts, solver.operator, problem.batch
-    sizes, nothing = source_sizes(layers), np.zeros((batch, 1, 1))
+    measured = A.shape[1] if directions is None else directions.shape[1]
+    sizes, nothing = source_sizes(layers, measured), np.zeros((batch, 1, 1))
     moments = [latent.moments(nothing, nothing)]
     moments += [(0.0, layer.var) for layer in layers if np.any(layer.var)]
     mean, var = (
@@ -105,8 +124,17 @@ def _first_state(
     if "channel.var" in solver.learn:
         channel, excess = evolve(channel, var=_FIRST_NOISE * power), 0 * power
     unheard = Sites(0 * mean[..., : sizes[0]], 0 * var[..., : sizes[0]])
+    single = single_copy(A, layers)
     estimate = _linearised(
-        solver, sources, unheard, (problem.prior, channel), floor, excess, nothing
+        solver,
+        sources,
+        unheard,
+        (problem.prior, channel),
+        floor,
+        excess,
+        nothing,
+        directions,
+        single,
     )
     z, y, observed = estimate.z, problem.readings.y, problem.readings.observed
     y = y.astype(np.result_type(y, float)).reshape(batch, 1, -1)
@@ -119,6 +147,8 @@ def _first_state(
         floor,
         problem.count / A.shape[0],
         1 + 0 * power,
+        directions,
+        single,
     )
 
 
@@ -129,9 +159,11 @@ def start(
     rng: np.random.Generator | None = None,
 ) -> LatentState:
     """At the prior, near a draw from it if `rng` is given, or at the sources behind a guess."""
+    A, directions = solver.operator, None
+    if np.any(problem.prior.parts[1][-1].var):
+        directions = measured_directions(A, problem.readings.observed, problem.prior.is_complex)
     if guess is None:
-        return _first_state(solver, problem, None, rng)
-    A = solver.operator
+        return _first_state(solver, problem, directions, rng=rng)
     identity = Diagonal(np.ones(A.input_shape, np.finfo(A.dtype).dtype))
     guess = np.broadcast_to(guess, (problem.batch, *guess.shape[1:]))
     power = problem.power / A.gain
@@ -144,29 +176,40 @@ def start(
         count=0 * problem.count + A.shape[1],
     )
     settings = loop.Settings(_STEPS_TO_EXPLAIN_A_GUESS, 0.05, None)
-    found = loop.run(fitting, _first_state(fitting, direct, None, None), settings, step=step)
-    return _first_state(solver, problem, found.estimate.sources, None)  # type: ignore[attr-defined]
+    found = loop.run(fitting, _first_state(fitting, direct, directions), settings, step=step)
+    return _first_state(solver, problem, directions, found.estimate.sources)  # type: ignore[attr-defined]
 
 
-def _ask_channel(state: LatentState) -> tuple[Sites, Residuals]:
-    old, z, cavity, estimate = state.from_channel, state.estimate.z, state.cavity, state.estimate
-    channel, readings = estimate.channel, state.readings
-    p = z.mean - cavity * (old.field - old.precision * z.mean)
-    slack = z.rest * state.unabsorbed + state.floor + estimate.excess
+def _cavities(state: LatentState) -> tuple[Array, Array]:
+    """The mean of each z given the other measurements, and the variance that acts as noise."""
+    old, z = state.from_channel, state.estimate.z
+    p = z.mean - state.cavity * (old.field - old.precision * z.mean)
+    return p, z.rest * state.unabsorbed + state.floor + state.estimate.excess
+
+
+def _measure_residuals(state: LatentState) -> Residuals:
+    (p, slack), channel, readings = _cavities(state), state.estimate.channel, state.readings
     own = slack + channel.var
-    unit = 1 / ew.average(1 / (cavity + own))
-    residual, curvature, *averages = consult(
-        p, channel, readings.y, readings.observed, cavity + slack, unit
-    )
-    curvature = np.maximum(curvature, 0)
-    precision = curvature / np.maximum(1 - cavity * curvature, own / (cavity + own))
+    unit = 1 / ew.average(1 / (state.cavity + own))
+    _, _, *averages = consult(p, channel, readings.y, readings.observed, state.cavity + slack, unit)
     # The cavities grow with the excess, so its share of the whole is that of a reading's own.
-    excess = unit * estimate.excess * ew.average(1 / own)
+    share = unit * ew.average(1 / own)
+    excess = share * state.estimate.excess
     residuals = measure([(unit, *averages)], [p[0].size], ew.half_dimension(p), excess)
     # The floor is a bound, and residuals below it contradict nothing.
-    spare = np.clip(-residuals.correction, 0, 0.99 * unit * state.floor * ew.average(1 / own))
-    residuals = evolve(residuals, excess=excess + spare)
-    return Sites(precision * p + residual * (1 + cavity * precision), precision), residuals
+    spare = np.clip(-residuals.correction, 0, 0.99 * share * state.floor)
+    return evolve(residuals, excess=excess + spare)
+
+
+def _ask_channel(state: LatentState) -> Sites:
+    (p, slack), channel, readings = _cavities(state), state.estimate.channel, state.readings
+    cavity, own = state.cavity, slack + channel.var
+    residual, curvature, *_ = channel.score(readings.y, p, cavity + own)
+    if readings.observed is not None:
+        residual, curvature = residual * readings.observed, curvature * readings.observed
+    curvature = np.maximum(curvature, 0)
+    precision = curvature / np.maximum(1 - cavity * curvature, own / (cavity + own))
+    return Sites(precision * p + residual * (1 + cavity * precision), precision)
 
 
 def _learn_channel(
@@ -247,6 +290,8 @@ def _ask_prior(
 
 
 def _mixed(new: Sites, old: Sites, damping: Array) -> Sites:
+    if not ew.any_nonzero(damping):
+        return new
     return Sites(
         new.field + damping * (old.field - new.field),
         new.precision + damping * (old.precision - new.precision),
@@ -258,7 +303,7 @@ def step(
 ) -> tuple[LatentState, Residuals]:
     """The next state, and how well the estimate that went into it explains y."""
     damping = 0.0 if damping is None else damping
-    _, residuals = _ask_channel(state)
+    residuals = _measure_residuals(state)
     channel, excess = _learn_channel(solver, state, residuals)
     # With the noise just measured, a poor fit takes a short step, as in Levenberg's method.
     chance = np.clip(residuals.correction, -residuals.uncertainty, residuals.uncertainty)
@@ -268,13 +313,23 @@ def step(
         estimate=evolve(state.estimate, channel=channel, excess=excess),
         unabsorbed=np.minimum(state.unabsorbed * growth, 1),
     )
-    sites, _ = _ask_channel(state)
+    sites = _ask_channel(state)
     sources, z_var = _solve(state, sites, damping)
     sites = _mixed(sites, state.from_channel, damping)
     leverage = np.minimum(z_var * sites.precision, 1 - 1e-10)
     prior, heard, from_prior = _ask_prior(solver, state, sources, residuals)
     fitted = leverage.sum(axis=2, keepdims=True)
-    estimate = _linearised(solver, sources, heard, (prior, channel), state.floor, excess, fitted)
+    estimate = _linearised(
+        solver,
+        sources,
+        heard,
+        (prior, channel),
+        state.floor,
+        excess,
+        fitted,
+        state.directions,
+        state.single,
+    )
     changes = {
         "from_prior": _mixed(from_prior, state.from_prior, damping),
         "from_channel": sites,

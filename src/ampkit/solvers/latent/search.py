@@ -50,7 +50,7 @@ class _Search:
     def is_confirmed(self) -> bool:
         """Whether the best run explains y, recurs, or fits far better than the rest."""
         best = self.best
-        if best.status == Status.CONVERGED and best.is_overdetermined and best.explains_y:
+        if best.is_proved:
             return True
         alike = self._alike(best)
         if best.status != Status.CONVERGED or 0 < 2 * best.stated_noise < best.noise:

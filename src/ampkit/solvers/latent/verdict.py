@@ -18,6 +18,7 @@ from ampkit.solvers.state import Belief
 from ampkit.solvers.status import Status
 
 _MOST_UNSEEN = 2.5  # the error of x, over what the error of z implies
+_MOST_UNSEEN_IN_A_PROOF = 4  # wrong modes that explain y were met only above 5
 _SPARE = 15  # measurements beyond twice the degrees of freedom, for a fit to mean much
 _DRAWS = 48
 _MOST_DEVIATIONS, _SKEW = 3.7, 10  # chance passes these about once in a thousand runs
@@ -66,12 +67,30 @@ class Run:
         stated, faint = self.stated_noise, 0.01 * np.sum(self.problem.power)
         return bool(0.5 * stated < self.noise < 1.5 * stated < faint or self.is_exact)
 
+    @cached_property
+    def _seen_var(self) -> float:
+        return float(np.average(self._z_var, weights=self._observed))
+
+    def _shows_errors(self, most_unseen: float) -> bool:
+        error = self.A.gain * self.outcome.estimate.signal.var.mean()
+        return bool(error < most_unseen * self._seen_var)
+
     @property
     def is_overdetermined(self) -> bool:
         """Whether measurements are to spare, and would show any large error in x."""
-        estimate, seen = self.outcome.estimate, np.average(self._z_var, weights=self._observed)
-        is_seen = self.A.gain * estimate.signal.var.mean() < _MOST_UNSEEN * seen
-        return bool(is_seen and self.problem.count > 2 * estimate.fitted + _SPARE)
+        has_spare = self.problem.count > 2 * self.outcome.estimate.fitted + _SPARE
+        return bool(has_spare and self._shows_errors(_MOST_UNSEEN))
+
+    @property
+    def is_proved(self) -> bool:
+        """Whether a wrong mode could hardly explain y so well, so that no other start is needed."""
+        if not (self.status == Status.CONVERGED and self.explains_y):
+            return False
+        # Where readings pin z to within faint noise, each spare one is a severe test.
+        is_sharp = self.is_exact or self._seen_var < self.noise
+        has_spare = self.problem.count > self.outcome.estimate.fitted + _SPARE
+        is_tested = is_sharp and has_spare and self._shows_errors(_MOST_UNSEEN_IN_A_PROOF)
+        return bool(is_tested or self.is_overdetermined)
 
     def _score(self, total: Array) -> tuple[Array, Array]:
         estimate, y = self.outcome.estimate, self.problem.readings.y.ravel()
@@ -136,7 +155,8 @@ class Run:
         for layer in layers:
             if np.any(layer.var):
                 noise = sources.mean[..., used : used + layer.W.shape[0]]
-                total, used = total - half * np.sum(ew.abs2(noise) / layer.var), used + noise.size
+                total -= half * np.sum(ew.abs2(noise) / layer.var + np.log(layer.var))
+                used += noise.size
         total += 2 * half * np.linalg.slogdet(sources.modes[0])[1]
         return float(total) if np.isfinite(total) else -np.inf
 
