@@ -91,6 +91,11 @@ CASES = {
     "network-complex": (priors.Network(NORMAL, WAVES), NOISE, ()),
     "network-rows": (priors.Network(priors.RowSparse(0.5), LAYERS[:1]), NOISE, (2,)),
     "network-functions": (priors.Network(NORMAL, [LAYERS[0], layers.ReLU(FUNCTIONS)]), NOISE, ()),
+    "network-smooth": (
+        priors.Network(NORMAL, [layers.Tanh(np.eye(8)[::-1]), layers.Sigmoid(np.tri(8))]),
+        NOISE,
+        (),
+    ),
     "own-class": (OwnPrior(0.3), NOISE, ()),
 }
 
