@@ -53,7 +53,7 @@ class _Search:
         if best.is_proved:
             return True
         alike = self._alike(best)
-        if best.status != Status.CONVERGED or 0 < 2 * best.stated_noise < best.noise:
+        if best.status != Status.CONVERGED or best.is_too_noisy:
             return len(alike) >= 6 and len(self.runs) > max(_WIDENINGS)
         if not best.is_overdetermined:
             return len(alike) >= 3

@@ -67,6 +67,12 @@ class Run:
         stated, faint = self.stated_noise, 0.01 * np.sum(self.problem.power)
         return bool(0.5 * stated < self.noise < 1.5 * stated < faint or self.is_exact)
 
+    @property
+    def is_too_noisy(self) -> bool:
+        """Whether the noise is twice that stated. The last layer's looks the same, so it counts."""
+        of_layer = self.A.gain * np.sum(self.problem.prior.parts[1][-1].var)
+        return bool(self.stated_noise > 0 and self.noise > 2 * self.stated_noise + of_layer)
+
     @cached_property
     def _seen_var(self) -> float:
         return float(np.average(self._z_var, weights=self._observed))
