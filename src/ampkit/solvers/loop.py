@@ -21,6 +21,8 @@ class Settings:
     max_iter: int
     tol: float
     damping: float | None  # None raises it from 0 when the iterates ask
+    # Finished problems idle in the state until they are this share of it. With 1, shapes are fixed.
+    drop_share: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ def run(
     status = np.full(batch, Status.MAX_ITER, object)
     iterations, best = np.zeros(batch, int), np.zeros(batch, int)
     residual, remaining = np.full(batch, np.inf), np.zeros(batch)
-    kept, history = {0: (running, state.estimate)}, [(running, progress, damping)]
+    live = np.ones(batch, bool)  # which of the problems in the state have not ended
+    kept, history = {0: (running, state.estimate)}, [(running, live, progress, damping)]
     rounding = (32 * ew.epsilon(state.floor)) ** 2
     # Stated noise sets the final error. Otherwise it falls for ever, and tol says where to stop.
     noisy = (noise > 0) & ("channel.var" not in solver.learn)
@@ -76,42 +79,47 @@ def run(
             progress = progress.after(state.estimate, old_x, older_x, residuals, gain)
             solved = progress.solved(*target, gain)
             finished = (solved | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
-        history.append((running, progress, damping))
+        finished, diverged = finished & live, progress.diverged & live
+        history.append((running, live, progress, damping))
         if settings.damping is None:
             damping = progress.damping_after(damping)
         older_x = old_x
 
         # The residual speaks for the estimate that went in, and on trust for the last one.
-        fine = (progress.residual < 1.2 * progress.least_residual) | (tol == 0)
+        fine = ((progress.residual < 1.2 * progress.least_residual) | (tol == 0)) & live
         best[running[fine]] = iteration - 1
         if iteration == settings.max_iter:
-            best[running[fine & ~progress.diverged]] = iteration
+            best[running[fine & ~diverged]] = iteration
         kept = {t: kept[t] for t in kept.keys() & set(best.tolist())}
         kept[iteration] = (running, state.estimate)
-        iterations[running], residual[running] = iteration, progress.least_residual
+        active = running[live]
+        iterations[active], residual[active] = iteration, take(progress.least_residual, live)
         if observe:
-            observe(iteration, running, state.estimate)
+            observe(iteration, active, state.estimate if live.all() else take(state.estimate, live))
 
-        ended = finished | progress.diverged
+        ended = finished | diverged
         if ew.any_nonzero(ended):
             with np.errstate(all="ignore"):
                 wrong = progress.contradicts_model(state.estimate.signal, solved)
-                remaining[running] = np.where(finished, np.nan_to_num(progress.remaining), 0)
+                remaining[running[finished]] = take(np.nan_to_num(progress.remaining), finished)
             best[running[finished]] = iteration
             status[running[finished]] = Status.CONVERGED
             status[running[finished & wrong]] = Status.MODEL_MISMATCH
-            status[running[progress.diverged]] = Status.DIVERGED
-            if ended.all():
+            status[running[diverged]] = Status.DIVERGED
+            live = live & ~ended
+            if not live.any():
                 break
-            carried = (state, progress, older_x, running, damping, target)
-            state, progress, older_x, running, damping, target = take(carried, ~ended)
+            if 1 - live.mean() >= settings.drop_share:
+                carried = (state, progress, older_x, running, damping, target, live)
+                state, progress, older_x, running, damping, target, live = take(carried, live)
 
     table = np.full((len(history), 4, batch), np.nan)
-    for row, (running, progress, damping) in zip(table, history, strict=True):
+    for row, (running, live, progress, damping) in zip(table, history, strict=True):
         for line, values in zip(
             row, (progress.mse, progress.step, progress.misfit, damping), strict=True
         ):
             line[running] = values
+        row[:, running[~live]] = np.nan
     return Outcome(_assemble(kept, best), status, iterations, residual, remaining, table)
 
 
