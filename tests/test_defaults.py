@@ -180,7 +180,7 @@ def test_vamp_follows_the_state_evolution_of_its_spectrum(channel, delta):
 def test_conjugate_gradients_match_the_factorisation(n, monkeypatch):
     A, x, y, _ = sparse_problem(correlated, 0, n, 500)
     exact = ak.recover(A, y, solver="vamp")
-    monkeypatch.setattr(dense, "_LARGEST_TO_FACTORISE", 0)
+    monkeypatch.setattr(dense, "LARGEST_TO_FACTORISE", 0)
     monkeypatch.setattr(base, "_MOST_ENTRIES_TO_FORM", 0)
     fit = ak.recover(aslinearoperator(A), y, solver="vamp")
     assert fit.converged

@@ -14,6 +14,7 @@ import ampkit as ak
 from ampkit import channels, operators, priors
 from ampkit.compute import fusion, memory
 from ampkit.compute import matrix as passes
+from ampkit.compute.survey import survey
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 CHANNELS = [
@@ -75,9 +76,10 @@ def test_a_few_problems_in_one_pass(matrix_type, x_type):
 def test_survey(dtype, order, compile_everything):
     A = np.asarray(operators.gaussian(301, 403, dtype=dtype, rng=0).matrix, order=order)
     squares = np.linalg.svdvals(A) ** 2
-    plain = passes.survey(A)
+    plain = survey(A)
     compile_everything()
-    for rows, columns, fourth in [plain, passes.survey(A)]:
+    for found in [plain, survey(A)]:
+        rows, columns, fourth = found.rows, found.columns, found.fourth
         np.testing.assert_allclose(rows, np.sum(abs(A) ** 2, axis=1))
         np.testing.assert_allclose(columns, np.sum(abs(A) ** 2, axis=0))
         assert fourth == pytest.approx(np.sum(squares**2) / squares.sum() ** 2, rel=0.2)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.extending import intrinsic, overload
 
 from ampkit.compute.types import Array
@@ -38,6 +39,26 @@ def _select(context: Any, condition: Any, yes: Any, no: Any) -> Any:
 
 
 select = intrinsic(_select)  # an `if` would cost a basic block, and seconds of compilation
+
+
+def _widen(context: Any, entry: Any, like: Any) -> Any:
+    """A stored entry in the float type of `like`. A uint16 holds the bits of a float16."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if entry == numba.uint16:
+            return builder.fpext(builder.bitcast(args[0], ir.HalfType()), args[1].type)
+        return context.cast(builder, args[0], entry, like)
+
+    return like(entry, like), generate
+
+
+widen = intrinsic(_widen)
+
+
+@inline
+def _column(rows: Array, j: int, like: float) -> Array:
+    a0, a1, a2, a3 = rows
+    return widen(a0[j], like), widen(a1[j], like), widen(a2[j], like), widen(a3[j], like)
 
 
 @_summing
@@ -120,19 +141,19 @@ def four_rows(entries: Array, stride: int, width: int, first: int, end: int) -> 
 @_summing
 def multiply_rows(rows: Array, x: Array, z: Array) -> None:
     """z[k, m] = rows[k] . x[m], for a tuple x of one or two real vectors."""
-    a0, a1, a2, a3 = rows
     first, second = x[0], x[-1]
     u0 = u1 = u2 = u3 = w0 = w1 = w2 = w3 = z.dtype.type(0)
     for j in range(uint64(len(first))):
-        u0 += a0[j] * first[j]
-        u1 += a1[j] * first[j]
-        u2 += a2[j] * first[j]
-        u3 += a3[j] * first[j]
+        b0, b1, b2, b3 = _column(rows, j, u0)
+        u0 += b0 * first[j]
+        u1 += b1 * first[j]
+        u2 += b2 * first[j]
+        u3 += b3 * first[j]
         if len(x) == 2:
-            w0 += a0[j] * second[j]
-            w1 += a1[j] * second[j]
-            w2 += a2[j] * second[j]
-            w3 += a3[j] * second[j]
+            w0 += b0 * second[j]
+            w1 += b1 * second[j]
+            w2 += b2 * second[j]
+            w3 += b3 * second[j]
     firsts, seconds = (u0, u1, u2, u3), (w0, w1, w2, w3)
     for k in range(len(z)):
         z[k, -1] = seconds[k]
@@ -150,11 +171,10 @@ def _padded(s: Array, column: int) -> Array:
 @inline
 def return_rows(rows: Array, s: Array, back: Array) -> None:
     """back[m] += sum over k of rows[k] * s[k, m], while the rows are still in cache."""
-    a0, a1, a2, a3 = rows
     first, second = back[0], back[-1]
     (s0, s1, s2, s3), (t0, t1, t2, t3) = _padded(s, 0), _padded(s, -1)
     for j in range(uint64(len(first))):
-        b0, b1, b2, b3 = a0[j], a1[j], a2[j], a3[j]
+        b0, b1, b2, b3 = _column(rows, j, s0)
         first[j] += b0 * s0 + b1 * s1 + b2 * s2 + b3 * s3
         if len(back) == 2:
             second[j] += b0 * t0 + b1 * t1 + b2 * t2 + b3 * t3
@@ -163,12 +183,11 @@ def return_rows(rows: Array, s: Array, back: Array) -> None:
 @_summing
 def multiply_lanes(rows: Array, x: Array, z: Array) -> None:
     """z[m, k] = rows[k] . x[m], for four real vectors x, which share each load of a row."""
-    a0, a1, a2, a3 = rows
     x0, x1, x2, x3 = x[0], x[1], x[2], x[3]
     t0 = t1 = t2 = t3 = u0 = u1 = u2 = u3 = z.dtype.type(0)
     v0 = v1 = v2 = v3 = w0 = w1 = w2 = w3 = z.dtype.type(0)
-    for j in range(uint64(len(a0))):
-        b0, b1, b2, b3 = a0[j], a1[j], a2[j], a3[j]
+    for j in range(uint64(len(x0))):
+        b0, b1, b2, b3 = _column(rows, j, t0)
         t, u, v, w = x0[j], x1[j], x2[j], x3[j]
         t0, t1, t2, t3 = t0 + b0 * t, t1 + b1 * t, t2 + b2 * t, t3 + b3 * t
         u0, u1, u2, u3 = u0 + b0 * u, u1 + b1 * u, u2 + b2 * u, u3 + b3 * u
@@ -181,10 +200,28 @@ def multiply_lanes(rows: Array, x: Array, z: Array) -> None:
 
 
 @_summing
-def add_squares(row: Array, columns: Array) -> Array:
-    """Add a row's squares into `columns`, and return their sum."""
-    total = columns.dtype.type(0)
+def add_moments(row: Array, squares: Array, sums: Array) -> Array:
+    """Add a row's squares and entries into those of the columns, and return its own two sums."""
+    norm = total = sums.dtype.type(0)
     for j in range(uint64(len(row))):
-        columns[j] += row[j] * row[j]
-        total += row[j] * row[j]
-    return total
+        entry = widen(row[j], total)
+        squares[j] += entry * entry
+        sums[j] += entry
+        norm += entry * entry
+        total += entry
+    return norm, total
+
+
+@inline
+def shifted_rows(rows: Array, first: int, shift: Array, weight: Array, spare: Array) -> Array:
+    """(rows - shift) * weight in `spare`, for a shift and weight by column or else by row."""
+    for k in range(4):
+        row, out, at = rows[k], spare[k], min(first + k, len(shift) - 1)
+        if shift.shape[1] > 1:
+            for j in range(uint64(len(row))):
+                out[j] = (widen(row[j], out[j]) - shift[0, j]) * weight[0, j]
+        else:
+            less, times = shift[at, 0], weight[at, 0]
+            for j in range(uint64(len(row))):
+                out[j] = (widen(row[j], less) - less) * times
+    return spare[0], spare[1], spare[2], spare[3]

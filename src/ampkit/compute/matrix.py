@@ -1,21 +1,22 @@
 """Passes over a dense matrix that read it once and never copy it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ampkit.compute import jit, threads
+from ampkit.compute import threads
 from ampkit.compute.elementwise import is_complex
 from ampkit.compute.fusion import Formula, Loop
-from ampkit.compute.random import probe_generator
 from ampkit.compute.types import Array
 
 # Smaller matrices stay in cache between two BLAS products, and would not repay Numba's start.
 MIN_ENTRIES = 2**22
 MOST_LANES = 16  # real vectors in one pass: for more, BLAS is as fast
-_CHUNK_ENTRIES = 2**16
+CHUNK_ENTRIES = 2**16
+_STAND_INS = {"e": np.uint16, "?": np.uint8}  # Numba has no float16
 
 _SWEEP = """
 def kernel(entries, stride, start, end, x, z, s, back, scalars, sums, {names}):
@@ -45,16 +46,6 @@ def kernel(entries, stride, start, end, x, z, s, back, tile, scalars, sums, {nam
             return_rows(rows, tile[m : m + 2, : stop - row].T, (back[m], back[m + 1]))
 """
 
-_SURVEY = """
-def kernel(entries, stride, start, end, probe, z, norms, columns, back):
-    for row in range(start, end, 4):
-        rows, stop = four_rows(entries, stride, len(probe), row, end), min(row + 4, end)
-        multiply_rows(rows, (probe,), z[row:stop])
-        return_rows(rows, z[row:stop], (back,))
-        for k in range(row, stop):
-            norms[k] = add_squares(rows[k - row], columns)
-"""
-
 
 def has_contiguous_rows(matrix: Array) -> bool:
     row_step, entry_step = matrix.strides
@@ -62,19 +53,37 @@ def has_contiguous_rows(matrix: Array) -> bool:
     return bool(whole and entry_step == matrix.itemsize and matrix.flags.aligned)
 
 
-def _real_parts(array: Array) -> Array:
+def real_parts(array: Array) -> Array:
     """A view in which the last axis alternates real and imaginary parts."""
     return array.view(array.real.dtype) if array.dtype.kind == "c" else array
 
 
-def _flat(matrix: Array) -> tuple[Array, int]:
-    """The memory that a real matrix with contiguous rows spans, and the step between rows."""
+def suits_kernels(matrix: Array) -> bool:
+    """Whether kernels can read this matrix as it is stored."""
+    kind = matrix.dtype.char
+    if not (matrix.dtype.isnative and kind in "fdFDbB?e" and has_contiguous_rows(matrix)):
+        return False
+    return kind != "e" or _widens_halves()
+
+
+@functools.cache
+def _widens_halves() -> bool:
+    """Without an instruction for float16, LLVM would call a function that Numba does not link."""
+    from numba.core.registry import cpu_target
+
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return "+f16c" in features or triple.startswith(("aarch64", "arm64"))
+
+
+def flat(matrix: Array) -> tuple[Array, int]:
+    """The real numbers that a matrix with contiguous rows spans, and the step between rows."""
+    matrix = real_parts(matrix).view(_STAND_INS.get(matrix.dtype.char, matrix.real.dtype))
     stride = matrix.strides[0] // matrix.itemsize
     span = (len(matrix) - 1) * stride + matrix.shape[1]
     if stride == matrix.shape[1]:
-        flat = matrix.reshape(-1)
-        flat.flags.writeable = False  # so that writable and read-only matrices share a kernel
-        return flat, stride
+        entries = matrix.reshape(-1)
+        entries.flags.writeable = False  # so that writable and read-only matrices share a kernel
+        return entries, stride
     return as_strided(matrix, (span,), (matrix.itemsize,), writeable=False), stride
 
 
@@ -90,7 +99,7 @@ def multiply(vectors: Array, matrix: Array) -> Array:
     dtype = np.promote_types(vectors.dtype, matrix.dtype)
     if dtype == matrix.dtype and (matrix.itemsize in matrix.strides):
         return vectors.astype(dtype, copy=False) @ matrix
-    pieces = 1 + matrix.size // max(_CHUNK_ENTRIES, 16 * max(matrix.shape))
+    pieces = 1 + matrix.size // max(CHUNK_ENTRIES, 16 * max(matrix.shape))
     if abs(matrix.strides[0]) < abs(matrix.strides[1]):
         parts = threads.split(matrix.shape[1], pieces)
         return np.concatenate([vectors @ matrix[:, a:b].astype(dtype) for a, b in parts], axis=-1)
@@ -110,7 +119,7 @@ def sweep(matrix: Array, x: Array, formula: Formula, *args: Any) -> tuple[Array,
     # Complex arithmetic is two real products with the interleaved matrix, and needs no shuffles.
     if is_complex(matrix):
         conjugate = x.conj().astype(z.dtype, order="C")
-        kinds: tuple[Array, ...] = (_real_parts(conjugate), _real_parts(1j * conjugate))
+        kinds: tuple[Array, ...] = (real_parts(conjugate), real_parts(1j * conjugate))
     else:
         kinds = (x.real, x.imag) if paired else (x,)
     count, real = batch * len(kinds), z.real.dtype
@@ -119,12 +128,12 @@ def sweep(matrix: Array, x: Array, formula: Formula, *args: Any) -> tuple[Array,
         lanes[k : count : len(kinds)] = kind
     parts = threads.split(len(matrix), threads.count())
     partial = np.zeros((len(parts), *lanes.shape), real)
-    z_parts, s_parts = (_real_parts(v).reshape(batch, -1, len(kinds)) for v in (z, loop.outputs[0]))
-    flat = _flat(_real_parts(matrix))
+    z_parts, s_parts = (real_parts(v).reshape(batch, -1, len(kinds)) for v in (z, loop.outputs[0]))
+    entries = flat(matrix)
     jobs = [
-        (*flat, *part, tuple(lanes), z_parts[0], s_parts[0], tuple(back))
+        (*entries, *part, tuple(lanes), z_parts[0], s_parts[0], tuple(back))
         if batch == 1
-        else (*flat, *part, lanes, z_parts, s_parts, back, np.zeros((len(lanes), 4), real))
+        else (*entries, *part, lanes, z_parts, s_parts, back, np.zeros((len(lanes), 4), real))
         for part, back in zip(parts, partial, strict=True)
     ]
     results = loop.run(_SWEEP if batch == 1 else _SWEEP_BATCH, jobs)
@@ -133,49 +142,3 @@ def sweep(matrix: Array, x: Array, formula: Formula, *args: Any) -> tuple[Array,
         total = total.view(z.dtype).conj()
     back = total[::2] + 1j * total[1::2] if paired else total
     return back[:, None], *results
-
-
-def probe_count(entries: int) -> int:
-    """Random vectors with which to probe a spectrum: one is too noisy for a small matrix."""
-    return 8 if entries < 2**20 else 1
-
-
-def survey(matrix: Array) -> tuple[Array, Array, float]:
-    """Squared row norms, squared column norms, and an estimate of the sum of sigma^4.
-
-    The last is over the squared sum of sigma^2, where sigma are the singular values.
-    """
-    if not has_contiguous_rows(matrix) and has_contiguous_rows(matrix.T):
-        columns, rows, fourth = survey(matrix.T)
-        return rows, columns, fourth
-    compiled = matrix.size >= MIN_ENTRIES and has_contiguous_rows(matrix)
-    parts_per_entry = 2 if is_complex(matrix) else 1
-    dtype = np.finfo(matrix.dtype).dtype
-    width = matrix.shape[1] * parts_per_entry
-    probes = np.copysign(
-        1,
-        probe_generator().random((1 if compiled else probe_count(matrix.size), width)) - 0.5,
-    ).astype(dtype)
-    rows = np.empty(len(matrix), dtype)
-    if compiled:
-        parts = threads.split(len(matrix), threads.count())
-        sums = np.zeros((len(parts), 2, width), dtype)
-        flat = _flat(_real_parts(matrix))
-        z = np.empty((len(matrix), 1), dtype)
-        jit.run(
-            _SURVEY, [(*flat, *p, probes[0], z, rows, *s) for p, s in zip(parts, sums, strict=True)]
-        )
-        columns, back = sums.sum(axis=0, dtype=float)
-    else:
-        columns, back = np.zeros(width), np.zeros(probes.shape)
-        for start, end in threads.split(len(matrix), 1 + matrix.size // (2 * _CHUNK_ENTRIES)):
-            chunk = _real_parts(np.ascontiguousarray(matrix[start:end]))
-            rows[start:end] = np.vecdot(chunk, chunk)
-            columns += np.einsum("ij,ij->j", chunk, chunk)
-            back += (probes @ chunk.T) @ chunk
-    fourth = np.square(back / columns.sum()).sum() / len(probes)
-    rows = rows.astype(float)
-    if parts_per_entry == 2:
-        # The real form has twice the columns, which halves the part that they contribute.
-        fourth += np.square(columns / columns.sum()).sum()
-    return rows, columns.reshape(-1, parts_per_entry).sum(axis=1), float(fourth)

@@ -11,8 +11,8 @@ from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute import memory
 from ampkit.compute.fusion import Formula, fuse
-from ampkit.compute.matrix import probe_count
 from ampkit.compute.random import normal, probe_generator
+from ampkit.compute.survey import probe_count
 from ampkit.compute.types import Array, Shape
 from ampkit.layout import from_grid, grid, to_grid
 from ampkit.operators.factorisation import (
@@ -115,11 +115,15 @@ class Operator(ABC):
         left = inverse(self.spread(right))
         count = probe_count(self.shape[0] * self.shape[1])
         signs = probe_generator().integers(2, size=(count, *inputs), dtype=np.int8) * 2 - 1
-        echo = self.adjoint(self.forward((signs * np.sqrt(right)).astype(self.dtype)) * left)
+        # The last probe is constant: A's mean acts along it.
+        probes = np.concatenate([signs, np.ones_like(signs[:1])]) * np.sqrt(right)
+        images = self.forward(probes.astype(self.dtype)) * np.sqrt(left)
+        row_sums, images[-1] = images[-1].copy(), 1
+        echo = self.adjoint(images * np.sqrt(left)) * np.sqrt(right)
         rows = np.broadcast_to(left * self.spread(right), (1, *grid(self.output_shape)))
         columns = np.broadcast_to(right * self.gather(left), (1, *inputs))
-        fourth = float(ew.abs2(echo * np.sqrt(right)).sum()) / count / float(rows.sum()) ** 2
-        return excess_correlation(fourth, rows, columns)
+        fourth = float(ew.abs2(echo[:-1]).sum()) / count / float(rows.sum()) ** 2
+        return excess_correlation(fourth, rows, columns, row_sums, echo[-1])
 
     def distinct_magnitudes(self, complex_signal: bool) -> int:
         """How many entries of |A x| copy no other; 0 if they hide more than the global phase."""

@@ -1,5 +1,7 @@
 """Cheap tests, on 64 rows of a dense matrix, for local defects that mislead GAMP."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ampkit.compute import elementwise as ew
@@ -19,7 +21,7 @@ def is_spiky(sample: Array, column_shares: Array | None, length: int) -> bool:
     return bool(kurtosis > 5 and length / kurtosis < _FEWEST_TERMS)
 
 
-def has_twins(sample: Array, matrix: Array) -> bool:
+def has_twins(sample: Array, columns: Callable[[Array], Array]) -> bool:
     """Whether two columns are nearly parallel, which their patterns of signs give away."""
     signs = sample.real > 0
     words = np.zeros((signs.shape[1], 8), np.uint8)
@@ -29,9 +31,16 @@ def has_twins(sample: Array, matrix: Array) -> bool:
     turned = (words << _TURNS) | (words >> (np.uint64(64) - _TURNS))
     ordered = np.sort(turned)
     distances = np.bitwise_count(ordered[:, 1:] ^ ordered[:, :-1])
-    for turn, place in np.argwhere(distances <= len(signs) // 10)[:20]:
-        pair = np.flatnonzero(np.isin(turned[turn], ordered[turn, place : place + 2]))[:2]
-        a, b = matrix[:, pair].T.astype(complex)
+    pairs = [
+        np.flatnonzero(np.isin(turned[turn], ordered[turn, place : place + 2]))[:2]
+        for turn, place in np.argwhere(distances <= len(signs) // 10)[:20]
+    ]
+    if not pairs:
+        return False
+    suspects, places = np.unique(pairs, return_inverse=True)
+    values = columns(suspects)  # all at once, since a file may have to be read for them
+    for pair in places.reshape(-1, 2):
+        a, b = values[:, pair].T.astype(complex)
         if abs(np.vdot(a, b)) > 0.97 * np.linalg.norm(a) * np.linalg.norm(b):
             return True
     return False
