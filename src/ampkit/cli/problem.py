@@ -12,6 +12,8 @@ from ampkit import checks, operators
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Shape
 from ampkit.files import catalogue, formats, text
+from ampkit.operators.restriction import Restricted
+from ampkit.operators.streamed import Panelled
 from ampkit.priors import Prior
 
 _ROLES = ("A", "y", "observed", "support", "init")
@@ -115,14 +117,17 @@ def from_matrix(A: Any, y: Array, shape: Shape | None, column_major: bool) -> An
             f"y must have a row for each of the {A.shape[0]} rows of A, which has shape {A.shape}, "
             f"found shape {y.shape}{hint}"
         )
-    if shape is None:
-        return operators.as_operator(A)
-    if math.prod(shape) != A.shape[1]:
+    if shape is not None and math.prod(shape) != A.shape[1]:
         raise ValueError(f"--shape must have A's {A.shape[1]} columns as entries, found {shape}")
-    if column_major:
-        order = np.arange(A.shape[1]).reshape(shape, order="F").ravel()
-        A = A.tocsc()[:, order] if hasattr(A, "tocsc") else A.take(order, axis=1)
-    return operators.as_operator(A)
+    operator = operators.as_operator(A, y)
+    if shape is None or not column_major:
+        return operator
+    order = np.arange(A.shape[1]).reshape(shape, order="F").ravel()
+    if isinstance(operator, Panelled):
+        return Restricted(operator, order)
+    return operators.as_operator(
+        A.tocsc()[:, order] if hasattr(A, "tocsc") else np.take(A, order, axis=1), y
+    )
 
 
 def from_masks(masks: Array, axis: Axis | None, *readings: Array) -> tuple[Any, ...]:

@@ -99,12 +99,34 @@ def multiply(vectors: Array, matrix: Array) -> Array:
     dtype = np.promote_types(vectors.dtype, matrix.dtype)
     if dtype == matrix.dtype and (matrix.itemsize in matrix.strides):
         return vectors.astype(dtype, copy=False) @ matrix
-    pieces = 1 + matrix.size // max(CHUNK_ENTRIES, 16 * max(matrix.shape))
+    pieces = 1 + matrix.size // max(CHUNK_ENTRIES, max(16, len(vectors)) * max(matrix.shape))
     if abs(matrix.strides[0]) < abs(matrix.strides[1]):
         parts = threads.split(matrix.shape[1], pieces)
         return np.concatenate([vectors @ matrix[:, a:b].astype(dtype) for a, b in parts], axis=-1)
     parts = threads.split(len(matrix), pieces)
     return sum(vectors[..., a:b] @ matrix[a:b].astype(dtype) for a, b in parts)
+
+
+def forward(matrix: Array, x: Array) -> Array:
+    return multiply(x[:, 0], matrix.T)[:, None]
+
+
+def adjoint(matrix: Array, z: Array) -> Array:
+    if is_complex(matrix):
+        return multiply(z[:, 0].conj(), matrix).conj()[:, None]
+    return multiply(z[:, 0], matrix)[:, None]
+
+
+def suits_lanes(matrix: Array, x: Array) -> bool:
+    return len(x) * (2 if is_complex(matrix) or is_complex(x) else 1) <= MOST_LANES
+
+
+def try_sweep(matrix: Array, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...] | None:
+    """`sweep`, or None for a large batch or a model written in plain NumPy."""
+    try:
+        return sweep(matrix, x, formula, *args) if suits_lanes(matrix, x) else None
+    except TypeError:
+        return None
 
 
 def sweep(matrix: Array, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:

@@ -53,6 +53,8 @@ def split(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
 def read(source: str | os.PathLike[str], **settings: Any) -> Any:
     """The array or sparse matrix in a file, with its stored dtype. A row or column is a vector.
 
+    A large matrix stays in its .npy, HDF5 or MATLAB v7.3 file, and `recover` streams it from there.
+
     Parameters
     ----------
     source

@@ -8,9 +8,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from ampkit.compute.storage import Hdf5Matrix
 from ampkit.compute.types import Array
 from ampkit.files.catalogue import Catalogue, Entry, dense, describe, sparse
 
+LEAST_TO_STREAM = 2**28
 MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {
     name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")
 }
@@ -24,18 +26,25 @@ def library() -> Any:
     return h5py
 
 
-def _dtype(dataset: Any) -> Any:
-    if dataset.dtype.names in (("real", "imag"), ("re", "im")):
-        return np.result_type(dataset.dtype[0], np.complex64)
-    return dataset.dtype
-
-
 def _values(dataset: Any) -> Array:
-    values, dtype = np.asarray(dataset[()]), _dtype(dataset)
-    if names := values.dtype.names:
-        pairs = [(name, np.finfo(dtype).dtype) for name in names]
-        return values.astype(pairs, copy=False).view(dtype)
-    return values
+    return np.asarray(Hdf5Matrix(dataset))
+
+
+def _reopened(dataset: Any, transposed: bool) -> Any:
+    """A matrix that is read when it is used, through a handle that outlives the catalogue's."""
+    dataset = library().File(dataset.file.filename, "r")[dataset.name]
+    return Hdf5Matrix(dataset, transposed).mapped()
+
+
+def _array(dataset: Any, transposed: bool = False, logical: bool = False) -> Entry:
+    stored = Hdf5Matrix(dataset, transposed)
+    dtype = bool if logical else stored.dtype
+    entry = dense(stored.shape, dtype, lambda: np.asarray(stored, dtype))
+    # One that was never written whole may declare any size, so it has to fit in memory.
+    is_whole = dataset.id.get_space_status() == library().h5d.SPACE_STATUS_ALLOCATED
+    if stored.ndim == 2 and min(stored.shape) > 1 and entry.size >= LEAST_TO_STREAM and is_whole:
+        return Entry(entry.description, partial(_reopened, dataset, transposed))
+    return entry
 
 
 def _matlab_sparse(group: Any, dtype: Any) -> Entry:
@@ -68,8 +77,7 @@ def _matlab(item: Any) -> Entry:
         return Entry(kind, fields=partial(_matlab_variables, item) if kind == "struct" else None)
     if kind not in MATLAB_TYPES:
         return Entry(describe(item.shape[::-1], kind) if kind in ("char", "cell") else kind)
-    dtype = bool if kind == "logical" else _dtype(item)
-    return dense(item.shape[::-1], dtype, lambda: _values(item).astype(dtype, copy=False).T)
+    return _array(item, transposed=True, logical=kind == "logical")
 
 
 @contextmanager
@@ -84,7 +92,7 @@ def open_hdf5(path: Path) -> Iterator[Catalogue]:
         names: list[str] = []
         file.visit_links(names.append)
         yield {
-            name: dense(item.shape, _dtype(item), partial(_values, item))
+            name: _array(item)
             for name in names
             if isinstance(item := file.get(name), h5py.Dataset) and item.shape is not None
         }

@@ -12,6 +12,7 @@ from ampkit.operators.ensembles import coded_diffraction, coupled, gaussian, haa
 from ampkit.operators.functional import FromFunctions
 from ampkit.operators.mri import MultiCoil
 from ampkit.operators.sparse import Sparse
+from ampkit.operators.standardized import standardized
 from ampkit.operators.transforms import DCT, Fourier, Hadamard
 
 __all__ = [
@@ -36,5 +37,6 @@ __all__ = [
     "hstack",
     "mcc",
     "rademacher",
+    "standardized",
     "vstack",
 ]

@@ -41,6 +41,8 @@ class Operator(ABC):
     has_orthogonal_rows = False
     # Whether each entry of A x depends on its own entry of x alone.
     is_diagonal = False
+    # Whether `sweep_columns` takes one pass and `sweep` two.
+    by_columns = False
 
     def __init__(self, output_shape: Shape, input_shape: Shape, dtype: Any) -> None:
         self.output_shape = output_shape
@@ -154,6 +156,10 @@ class Operator(ABC):
             return from_matrix(self, self.to_dense())
         return self._iterative()
 
+    def _factorise(self, even: "Operator") -> Factorisation:
+        """That of an operator which was made from this one."""
+        return even.factorise()
+
     def _iterative(self) -> Factorisation:
         return ConjugateGradients(
             self, grid(self.output_shape if self.shape[0] <= self.shape[1] else self.input_shape)
@@ -167,7 +173,7 @@ class Operator(ABC):
         """That of this operator or its real form, once `evened`, and its w. It is cached."""
         if (key := ("factorisation", real_form)) not in self._cache:
             even, shares = (self.real_form() if real_form else self).evened()
-            self._cache[key] = even.factorise(), shares
+            self._cache[key] = self._factorise(even), shares
         return self._cache[key]  # type: ignore[no-any-return]
 
     def dense_form(self, real_form: bool) -> Array:
@@ -184,6 +190,10 @@ class Operator(ABC):
         """(A^H s, s, *rest), where (s, *rest) = formula(A x, *args): a solver's one pass."""
         results = fuse(formula, self.forward(x), *args)
         return self.adjoint(results[0]), *results
+
+    def sweep_columns(self, z: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
+        """(A x, x, *rest), where (x, *rest) = formula(A^H z, *args)."""
+        return self.H.sweep(z, formula, *args)
 
     def pool(self, var: Array) -> Array:
         """As much of the variances of x as `spread` needs. This may end a fused formula."""

@@ -6,16 +6,22 @@ from typing import Any
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute import matrix as passes
+from ampkit.compute import storage
 from ampkit.compute.types import Array
 from ampkit.operators.base import Operator
 from ampkit.operators.dense import Dense
 from ampkit.operators.functional import FromFunctions
 from ampkit.operators.sparse import Sparse
+from ampkit.operators.streamed import Streamed, Transposed
+
+LEAST_TO_STREAM = passes.MIN_ENTRIES  # a smaller matrix is quicker as one array of floats
 
 
 def as_operator(A: Any, y: Array | None = None) -> Operator:
     """An operator for an array, a sparse matrix, or a SciPy or PyLops LinearOperator.
 
+    A memory map, an h5py dataset, a Dask array or a large int8 or float16 one is used as stored.
     Given one problem's y, A may also be a pair of functions (forward, adjoint).
     """
     if isinstance(A, Operator):
@@ -34,7 +40,60 @@ def as_operator(A: Any, y: Array | None = None) -> Operator:
             raise TypeError("a pair of functions needs a shape: use operators.FromFunctions")
         trial = checks.floating(checks.array("adjoint(y)", A[1](np.ones_like(checks.floating(y)))))
         return FromFunctions(A[0], A[1], trial.shape, trial.dtype)
-    return Dense(A)
+    return _as_matrix(A, y)
+
+
+def _as_matrix(A: Any, y: Array | None) -> Operator:
+    A = _opened(A, None if y is None or not y.ndim else len(y))
+    # Whole numbers have no precision of their own, so they take y's.
+    single = A.dtype.kind in "fc" or (y is not None and y.dtype.char in "efF")
+    least = np.float32 if single else np.float64
+    is_narrow = A.dtype.itemsize == 1 or A.dtype.char == "e"
+    is_held = isinstance(A, np.ndarray) and not (is_narrow or storage.is_mapped(A))
+    if _client(A) is None and (is_held or A.size < LEAST_TO_STREAM):
+        return Dense(np.asarray(A, _working_type(A, least)))
+    return as_stored(A, least)
+
+
+def _opened(A: Any, rows: int | None = None) -> Any:
+    """An array, or something that gives arrays when sliced. It should have so many `rows`."""
+    if storage.is_instance(A, "h5py", "Dataset") and A.shape:
+        # MATLAB stores a matrix transposed.
+        is_matlab = "MATLAB_class" in A.attrs and not A.shape[-1] != rows == A.shape[0]
+        A = storage.Hdf5Matrix(A, is_matlab).mapped()
+    elif storage.is_instance(A, "dask.array", "Array") and np.isnan(A.size):
+        A = A.copy().compute_chunk_sizes()
+    is_lazy = isinstance(A, storage.Hdf5Matrix) or storage.is_instance(A, "dask.array", "Array")
+    if not (is_lazy and A.dtype.kind in "biufc" and A.size):
+        A = checks.array("A", A)
+    if A.ndim != 2:
+        raise ValueError(f"A must be a matrix, found shape {A.shape}")
+    return A
+
+
+def _client(A: Any) -> Any:
+    if not storage.is_instance(A, "dask.array", "Array"):
+        return None
+    from ampkit.compute.cluster import current_client
+
+    return current_client()
+
+
+def _working_type(A: Any, least: Any) -> np.dtype[Any]:
+    return checks.floating(np.empty(0, np.promote_types(A.dtype, least))).dtype  # type: ignore[no-any-return]
+
+
+def as_stored(A: Any, least: Any) -> Streamed | Transposed:
+    """An operator that reads an array where it lies, and works in at `least` this precision."""
+    A = _opened(A)
+    dtype = _working_type(A, least)
+    if (client := _client(A)) is not None:
+        from ampkit.compute.cluster import ClusterStore
+
+        return Streamed(ClusterStore(A, client), dtype)
+    if storage.is_by_columns(A):
+        return Transposed(Streamed(storage.LocalStore(A.T), dtype))
+    return Streamed(storage.LocalStore(A), dtype)
 
 
 def sparse_if_possible(A: Operator) -> Operator:

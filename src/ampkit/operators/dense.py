@@ -27,21 +27,14 @@ class Dense(Explicit):
         self._compiles = matrix.size >= passes.MIN_ENTRIES and passes.has_contiguous_rows(matrix)
 
     def forward(self, x: Array) -> Array:
-        return passes.multiply(x[:, 0], self.matrix.T)[:, None]
+        return passes.forward(self.matrix, x)
 
     def adjoint(self, z: Array) -> Array:
-        if self.dtype.kind == "c":
-            return passes.multiply(z[:, 0].conj(), self.matrix).conj()[:, None]
-        return passes.multiply(z[:, 0], self.matrix)[:, None]
+        return passes.adjoint(self.matrix, z)
 
     def sweep(self, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
-        lanes = len(x) * (2 if "c" in (self.dtype.kind, x.dtype.kind) else 1)
-        if self._compiles and lanes <= passes.MOST_LANES:
-            try:
-                return passes.sweep(self.matrix, x, formula, *args)
-            except TypeError:
-                pass  # a model written in plain NumPy
-        return super().sweep(x, formula, *args)
+        results = passes.try_sweep(self.matrix, x, formula, *args) if self._compiles else None
+        return results or super().sweep(x, formula, *args)
 
     def _measure(self) -> Survey:
         return survey(self.matrix)

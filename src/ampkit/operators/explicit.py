@@ -29,25 +29,27 @@ class Explicit(Operator):
     @abstractmethod
     def _measure(self) -> Survey: ...
 
-    @abstractmethod
-    def _some_rows(self, start: int, end: int) -> Operator: ...
+    def _some_rows(self, start: int, end: int) -> Operator:
+        """Needed unless the matrix is read `by_columns`."""
+        raise NotImplementedError
 
-    def _checked(self, found: Survey) -> Survey:
+    def check_finite(self, found: Survey) -> None:
         for row in np.flatnonzero(~np.isfinite(found.rows))[:1].tolist():
             values = self.entries(slice(row, row + 1), ALL)[0]
             for column in np.flatnonzero(~np.isfinite(values))[:1].tolist():
                 where = (row, column)
                 raise ValueError(f"A must be finite, found {values[column]} at index {where}")
+
+    @cached_property
+    def _survey(self) -> Survey:
+        with np.errstate(all="ignore"):
+            found = self._measure()
+        self.check_finite(found)
         if not np.isfinite(found.fourth):
             if not (found.rows.any() or found.row_sums.any() or found.column_sums.any()):
                 raise ValueError("A must have a non-zero entry, found only zeros")
             raise ValueError(f"A's entries are too large or small to square in {self.dtype}")
         return found
-
-    @cached_property
-    def _survey(self) -> Survey:
-        with np.errstate(all="ignore"):
-            return self._checked(self._measure())
 
     @cached_property
     def _norms(self) -> Norms:
@@ -88,7 +90,7 @@ class Explicit(Operator):
 
     def blocks(self, at_least: int) -> list[Operator]:
         count = max(at_least, self._worthwhile_blocks())
-        if count == 1 or self.has_orthogonal_columns:
+        if count == 1 or self.by_columns or self.has_orthogonal_columns:
             return [self]
         return [self._block(*part) for part in threads.split(self.shape[0], count)]
 

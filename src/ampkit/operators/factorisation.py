@@ -104,13 +104,22 @@ def from_matrix(operator: "Operator", matrix: Array) -> Eigenbasis:
     ):
         vectors, singular, _ = np.linalg.svd(short, full_matrices=False)
         values, resolution = singular**2, 1e-24
-    basis = vectors.astype(matrix.dtype, copy=False)
+    return _eigenbasis(operator, values, vectors.astype(matrix.dtype, copy=False), resolution)
+
+
+def from_gram(operator: "Operator", gram: Array) -> Eigenbasis:
+    """By the smaller Gram matrix alone, in double precision."""
+    values, vectors = np.linalg.eigh(gram)
+    return _eigenbasis(operator, values, vectors.astype(operator.dtype, copy=False), 1e-14)
+
+
+def _eigenbasis(operator: "Operator", values: Array, basis: Array, resolution: float) -> Eigenbasis:
 
     def apply(values: Array, gains: Array) -> Array:
         coefficients = multiply(values.reshape(len(values), -1).conj(), basis).conj()
         return multiply(coefficients * gains[:, 0], basis.T).reshape(values.shape)
 
-    resolution = max(resolution, (30 * ew.epsilon(matrix)) ** 2)
+    resolution = max(resolution, (30 * ew.epsilon(basis)) ** 2)
     return Eigenbasis(operator, values, np.ones(len(values)), apply, resolution)
 
 

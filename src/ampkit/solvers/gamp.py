@@ -22,10 +22,10 @@ def _cross(
     """Ask whatever follows W for (residual, curvature, *rest), and send the answer back to x."""
     back, residual, curvature, *rest = W.sweep(x, _rows, link.memory, spread, respond, *args)
     precision = W.gather(curvature)
-    return Link(fuse(_message, back, x, precision)[0], precision, residual), rest
+    return Link(fuse(message, back, x, precision)[0], precision, residual), rest
 
 
-def _message(back: Array, x: Array, precision: Array) -> tuple[Array]:
+def message(back: Array, x: Array, precision: Array) -> tuple[Array]:
     return (back + precision * x,)
 
 

@@ -6,6 +6,7 @@ see what earlier ones found, which nearly halves the passes and leaves the fixed
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array, Shape
 from ampkit.layout import regrid
 from ampkit.operators.base import Operator
+from ampkit.operators.lookahead import Lookahead
 from ampkit.priors import Entrywise
 from ampkit.solvers import ep
-from ampkit.solvers.gamp import through_layer
+from ampkit.solvers.gamp import message, through_layer
 from ampkit.solvers.learning import learn
 from ampkit.solvers.residuals import Residuals, measure
 from ampkit.solvers.state import Belief, Link, Solver, State
@@ -93,11 +95,31 @@ def descend(
     return evolve(state, estimate=estimate, layer_links=tuple(layer_links))
 
 
+def _next_x(
+    back: Array, x: Array, precision: Array, old: Array, damping: Array, *model: Any
+) -> tuple[Array, Array]:
+    (field,) = message(back, x, precision)
+    (field,) = (field,) if damping is None else _mix(field, old, damping)
+    return _denoise(field, (), model[0], model[1], None)[0], back
+
+
+def _forecast(
+    A: Operator, state: State, damping: Array, x: Array, _: Array, curvature: Array, *rest: Array
+) -> tuple[Any, ...]:
+    """What GAMP's step will make of A^H s, entry by entry."""
+    (old,), prior, precision = state.links, state.estimate.prior.parts[0], A.gather(curvature)
+    mixed = precision if damping is None else _mix(precision, old.precision, damping)[0]
+    total = _total_precision((evolve(old, precision=mixed),), prior.is_complex)
+    return _next_x, x, precision, old.field, damping, total, prior
+
+
 def step(solver: Solver, state: State, damping: Array | None) -> tuple[State, Residuals]:
     """The next state, and how well the estimates that went into it explain y."""
     channel, slack, averages = state.estimate.channel, state.floor + state.excess, []
     for k, (block, readings) in enumerate(zip(solver.blocks, state.readings, strict=True)):
         links = state.links
+        if block.by_columns and solver.name == "gamp" and not state.layer_links:
+            block = Lookahead(block, partial(_forecast, block, state, damping))
         link, sums = solver.exchange(
             block, state.estimate.signal, links[k], channel, readings, slack
         )

@@ -1,0 +1,44 @@
+"""GAMP's one pass over a matrix that is stored column by column."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ampkit.compute import elementwise as ew
+from ampkit.compute.fusion import Formula, fuse
+from ampkit.compute.types import Array
+from ampkit.operators.base import Operator
+
+# (x, the results of a sweep's formula) -> (f, *args), where f(A^H s, *args) is (the next x, A^H s)
+Forecast = Callable[..., tuple[Any, ...]]
+
+
+class Lookahead(Operator):
+    """While a column is at hand for A^H s, it finds that entry of the next x and adds to A x.
+
+    If the next x is not the one forecast, its product takes a pass of its own.
+    """
+
+    def __init__(self, original: Operator, forecast: Forecast) -> None:
+        super().__init__(original.output_shape, original.input_shape, original.dtype)
+        self.original, self._forecast, self._norms = original, forecast, original._norms
+
+    def forward(self, x: Array) -> Array:
+        expected, image = self.original._cache.pop(("lookahead", False), (None, None))
+        if expected is not None and (expected.shape, expected.dtype) == (x.shape, x.dtype):
+            rounding = (16 * ew.epsilon(x)) ** 2 * ew.average(ew.abs2(x))
+            if np.all(ew.average(ew.abs2(x - expected)) <= rounding):
+                return image
+        return self.original.forward(x)
+
+    def adjoint(self, z: Array) -> Array:
+        return self.original.adjoint(z)
+
+    def sweep(self, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
+        results = fuse(formula, self.forward(x), *args)
+        image, expected, back = self.original.sweep_columns(
+            results[0], *self._forecast(x, *results)
+        )
+        self.original._cache["lookahead", False] = expected, image
+        return back, *results
