@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ampkit.compute import device
 from ampkit.compute.types import Array, Number, Shape
 
 
@@ -69,8 +70,15 @@ def instance(name: str, value: Any, kind: type, example: str) -> None:
         raise TypeError(f"{name} must be an object such as {example}, found {found}")
 
 
+def data(name: str, value: Any) -> Array:
+    """As `array`, but one of JAX, PyTorch or CuPy stays on its device."""
+    values = device.wrapped(value) if device.is_foreign(value) else value
+    return values if type(values) is device.DeviceArray and values.size else array(name, values)
+
+
 def array(name: str, value: Any) -> Array:
-    """A non-empty numeric array, not copied if it already is one."""
+    """A non-empty numeric NumPy array, not copied if it already is one."""
+    value = device.fetch(value)
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries: fill them, and for y pass mask= as well")
     try:
@@ -100,6 +108,7 @@ def floating(values: Array) -> Array:
 def finite(name: str, values: Array) -> Array:
     good = np.isfinite(values)
     if not good.all():
+        values, good = device.fetch(values), device.fetch(good)
         index = tuple(map(int, np.unravel_index(np.argmin(good), values.shape)))
         raise ValueError(f"{name} must be finite, found {values[index]} at index {index}")
     return values
@@ -117,7 +126,7 @@ def probabilities(name: str, value: Any, size: int) -> tuple[float, ...]:
 
 def flags(name: str, values: Any, meaning: str) -> Array:
     """An array of booleans, from those or from zeros and ones."""
-    marks = array(name, values)
-    if marks.dtype != bool and not np.isin(marks, (0, 1)).all():
+    marks = data(name, values)
+    if marks.dtype != bool and not ((marks == 0) | (marks == 1)).all():
         raise ValueError(f"{name} must be True or 1 where {meaning}, and False or 0 elsewhere")
     return marks != 0

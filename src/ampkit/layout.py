@@ -4,12 +4,18 @@ import math
 
 import numpy as np
 
+from ampkit.compute.device import DeviceArray
 from ampkit.compute.types import Array, Shape
 
 
 def grid(shape: Shape) -> tuple[int, int]:
     """The (rows, columns) in which solvers hold an array of this shape."""
     return (1, shape[0]) if len(shape) == 1 else (shape[0], math.prod(shape[1:]))
+
+
+def contiguous(values: Array) -> Array:
+    """Kernels need it on the host. A device's library sees to it by itself."""
+    return values if type(values) is DeviceArray else np.ascontiguousarray(values)
 
 
 def to_grid(name: str, values: Array, shape: Shape) -> tuple[Array, bool]:
@@ -21,7 +27,7 @@ def to_grid(name: str, values: Array, shape: Shape) -> tuple[Array, bool]:
             f"found {values.shape}"
         )
     stacked = np.moveaxis(values, -1, 0) if batched else values
-    return np.ascontiguousarray(stacked).reshape(-1, *grid(shape)), batched
+    return contiguous(stacked).reshape(-1, *grid(shape)), batched
 
 
 def from_grid(values: Array, shape: Shape, batched: bool) -> Array:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
 from ampkit.preparation import Prepared
 from ampkit.results import Iterate
@@ -30,10 +31,10 @@ def observer(
             text = f"iteration {iteration}, predicted mse {mse.mean():.2e}"
             bar.update(task, description=text)
         if callback is not None:
-            if not latest:
-                latest.extend(belief.x.copy() for belief in estimate.beliefs)
-            for values, belief in zip(latest, estimate.beliefs, strict=True):
-                values[running] = belief.x
+            new = tuple(belief.x for belief in estimate.beliefs)
+            stopped = np.setdiff1d(np.arange(len(mse)), running)
+            kept = [(stopped, take(tuple(latest), stopped))] if len(stopped) else []
+            latest[:] = interleave([(running, new), *kept])
             layers = tuple(prepared.signal(values, layer=k) for k, values in enumerate(latest))
             error = prepared.each(mse.copy()) if prepared.joint is None else mse.mean().item()
             callback(Iterate(iteration, layers[-1], error, layers))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ampkit import channels, checks, priors
 from ampkit.channels import Channel
+from ampkit.compute import device
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
@@ -78,7 +79,7 @@ def _readings(operator: Operator, y: Array, mask: Any) -> tuple[Array, Array | N
     if mask is None:
         values, batched = to_grid("y", checks.finite("y", y), operator.output_shape)
         return values, None, batched
-    mask = checks.flags("mask", mask, "y was observed")
+    mask = device.put(operator.place, checks.flags("mask", mask, "y was observed"))
     values, batched = to_grid("y", y, operator.output_shape)
     if mask.shape not in (y.shape, operator.output_shape):
         raise ValueError(f"mask must have y's shape {y.shape}, found {mask.shape}")
@@ -86,9 +87,9 @@ def _readings(operator: Operator, y: Array, mask: Any) -> tuple[Array, Array | N
     if not observed.any(axis=(1, 2)).all():
         raise ValueError("mask must mark at least one entry of each problem as observed")
     checks.finite("y", from_grid(np.where(observed, values, 0), operator.output_shape, batched))
-    first = observed.reshape(len(values), -1).argmax(axis=1)
-    stand_in = values.reshape(len(values), -1)[np.arange(len(values)), first]
-    return np.where(observed, values, stand_in[:, None, None]), observed, batched
+    lowest = np.where(observed, values.real, np.inf).min(axis=(1, 2), keepdims=True)
+    stand_in = lowest * (1 + 1j) if ew.is_complex(values) else lowest
+    return np.where(observed, values, stand_in), observed, batched
 
 
 def _per_problem(model: T, batch: int, dtype: Any) -> T:
@@ -113,8 +114,9 @@ def _check_range(name: str, size: Array, dtype: Any) -> None:
 
 
 def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> Prepared:
-    y = checks.array("y", y)
+    y = checks.data("y", y)
     operator = as_operator(A, y)
+    y = device.put(operator.place, y)
     joint = image = None
     if prior is not None:
         checks.instance("prior", prior, Prior, "priors.Gaussian()")
@@ -124,6 +126,11 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
             image = prior.image.suited(operator.input_shape, ew.is_complex(y))
             prior = image.marginal()
     weights = [layer.W for layer in prior.parts[1]] if prior is not None else []
+    if operator.place and (joint or image):
+        raise device.NeedsHost(f"has the prior {type(joint or image).__name__}")
+    if any(W.place != operator.place for W in weights):
+        layers = tuple(evolve(each, W=each.W.moved(operator.place)) for each in prior.parts[1])
+        prior = evolve(prior, layers=layers)
     if weights:
         check_chain(
             "A",

@@ -10,19 +10,19 @@ import numpy as np
 
 from ampkit import checks, imaging
 from ampkit.channels import Channel
-from ampkit.compute import memory
+from ampkit.compute import device, memory
 from ampkit.compute.random import FIXED_SEED
 from ampkit.compute.tree import take
 from ampkit.compute.types import Array, Seed
 from ampkit.layout import to_grid
 from ampkit.observers import observer
-from ampkit.operators import as_operator
+from ampkit.operators import Operator, as_operator
 from ampkit.operators.algebra import whitened
 from ampkit.operators.norms import MOST_CORRELATION
 from ampkit.preparation import Prepared, prepare
 from ampkit.priors import Prior
 from ampkit.reporting import build_result, upright_phase
-from ampkit.results import Iterate, Result, SpectralResult
+from ampkit.results import Iterate, Result, SpectralResult, delivered
 from ampkit.selection import solve
 from ampkit.solvers import latent, loop, starts
 from ampkit.solvers.spectral import Request
@@ -109,22 +109,32 @@ def recover(
     checks.choice("solver", solver, ("auto", "gamp", "vamp", "ep"))
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, found {type(callback).__name__}")
+    A = as_operator(A, y := checks.data("y", y))
+    home = A.place or device.place(y)
+    watch = callback and (lambda now: callback(delivered(now, home)))
     if support is not None:
         if isinstance(prior, Prior) and (prior.rows or prior.marginal()) is not prior:
             raise ValueError(f"support needs a prior on single entries or rows, found {prior}")
-        support = Support(as_operator(A, checks.array("y", y)), support)
-        A, init = support.operator, support.start(init)
-        callback = callback and support.watched(callback)
-    prepared = prepare(A, y, prior, channel, mask, learn)
+        support = Support(A, support)
+        A, init, watch = support.operator, support.start(init), watch and support.watched(watch)
     request = Request(preprocess, False, settings.damping is None, _seed(rng))
-    start = partial(_start, prepared, _checked_init(prepared, init, preprocess), request)
-    run = solve if prepared.image is None else partial(imaging.solve, prepared.image)
-    with observer(prepared, callback, progress) as observe, memory.recycling():
-        result = build_result(prepared, *run(prepared, solver, settings, start, observe))
+
+    def attempt(A: Operator) -> Result:
+        prepared = prepare(A, y, prior, channel, mask, learn)
+        start = partial(_start, prepared, _checked_init(prepared, init, preprocess), request)
+        run = solve if prepared.image is None else partial(imaging.solve, prepared.image)
+        with observer(prepared, watch, progress) as observe, memory.recycling():
+            return build_result(prepared, *run(prepared, solver, settings, start, observe))
+
+    try:
+        result = attempt(A)
+    except device.NeedsHost as obstacle:
+        result = attempt(A.moved(None))
+        result = replace(result, reason=f"{result.reason}; it ran on the host, as it {obstacle}")
     # With tol=0 the user asked for a number of iterations, and got it.
     expected = {Status.CONVERGED, Status.MAX_ITER} if tol == 0 else {Status.CONVERGED}
     _warn(np.asarray(result.status), expected)
-    return result if support is None else support.result(result)
+    return delivered(result if support is None else support.result(result), home)
 
 
 def spectral(
@@ -154,7 +164,8 @@ def spectral(
         status[:], overlap[:] = Status.UNSUITABLE_MATRIX, 0
     _warn(status if prepared.batched else status[0], {Status.CONVERGED})
     x = prepared.signal(x * upright_phase(x))
-    return SpectralResult(x, prepared.each(overlap), prepared.each(eigenvalue))
+    result = SpectralResult(x, prepared.each(overlap), prepared.each(eigenvalue))
+    return delivered(result, prepared.operator.place or device.place(y))
 
 
 def _damping(damping: Any) -> float | None:
@@ -182,7 +193,7 @@ def _checked_init(
     if isinstance(init, str):
         return "prior"
     guess, error = (init.x, init.predicted_mse) if isinstance(init, Result) else (init, 0.0)
-    guess = checks.finite("init", checks.array("init", guess))
+    guess = checks.finite("init", device.put(prepared.operator.place, checks.data("init", guess)))
     x, _ = to_grid("init", guess, prepared.operator.input_shape)
     if len(x) not in (1, batch):
         raise ValueError(f"init must hold {batch} problems as y does, found {len(x)}")

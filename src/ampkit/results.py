@@ -5,16 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from ampkit import checks
-from ampkit.compute.tree import evolve
+from ampkit.compute import device
+from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+R = TypeVar("R")
+_SIGNALS = {"x", "var", "layers", "layer_var", "debiased", "debiased_var", "_probability"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,18 @@ class Iterate:
     x: Array
     predicted_mse: Any
     layers: tuple[Array, ...]  # as in `Result`
+
+
+def delivered(record: R, home: device.Place | None) -> R:
+    """A result or an iterate with its signals as the user's kind of array, at their place."""
+
+    def moved(values: Array) -> Array:
+        return device.unwrapped(device.put(home, values))
+
+    if home is None:
+        return record
+    fields = {name: value for name, value in vars(record).items() if name in _SIGNALS}
+    return evolve(record, **{name: map_leaves(moved, value) for name, value in fields.items()})
 
 
 def point_masses(prior: Any) -> tuple[Any, Any]:
@@ -83,7 +99,8 @@ class Result:
         return self.status == "converged"
 
     def _by_problem(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        """function(prior, *arrays) for each problem."""
+        """function(prior, *arrays) for each problem, on the host."""
+        arrays = tuple(map(device.fetch, arrays))
         if not np.ndim(self.status):
             return function(self.prior, *arrays)
         parts = [
@@ -104,7 +121,7 @@ class Result:
             spike = np.log(chance) - half * (np.abs(r) ** 2 / noise + np.log(np.pi * noise / half))
             return np.clip(-np.expm1(spike - prior.log_density(r, noise)), 0, noise > 1e-300)
 
-        return self._by_problem(probability, self.debiased, self.debiased_var)
+        return self._like_x(self._by_problem(probability, self.debiased, self.debiased_var))
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Bounds (low, high) that hold each entry's true value with probability `level`.
@@ -131,7 +148,10 @@ class Result:
             return np.array([np.minimum(centre - width, x), np.maximum(centre + width, x)])
 
         low, high = self._by_problem(bounds, self.x, self.var, self.debiased, self.debiased_var)
-        return low, high
+        return self._like_x(low), self._like_x(high)
+
+    def _like_x(self, values: Array) -> Array:
+        return device.unwrapped(device.put(device.place(self.x), values))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, atomically, to one .npz file that `ampkit.load` reads."""
@@ -170,7 +190,7 @@ class Result:
         lines = [
             f"{self.solver.upper()}: {ending}",
             f"why: {self.reason}",
-            f"x: {self.x.dtype} {self.x.shape}",
+            f"x: {self.x.dtype} {tuple(self.x.shape)}",
             *details,
         ]
         return "\n  ".join(lines)

@@ -15,7 +15,7 @@ from ampkit.operators import Operator
 from ampkit.operators.convert import sparse_if_possible
 from ampkit.operators.norms import MOST_CORRELATION
 from ampkit.preparation import Prepared
-from ampkit.solvers import ep, gamp, latent, loop, rows, vamp
+from ampkit.solvers import ep, gamp, latent, loop, resident, rows, vamp
 from ampkit.solvers.loop import Outcome
 from ampkit.solvers.state import Estimate, Exchange, Solver
 from ampkit.solvers.status import Status
@@ -153,7 +153,8 @@ def solve(
 ) -> tuple[Outcome, str, str]:
     """The outcome, the solvers that it came from, and why they ran."""
     automatic, joint = settings.damping is None, prepared.rows()
-    run = loop.run if joint is None else partial(rows.run, joint)
+    run: Callable[..., Outcome] = loop.run if joint is None else partial(rows.run, joint)
+    run = resident.run if prepared.operator.place else run
 
     def attempt(name: str, problems: Array) -> Outcome:
         solver = build_solver(prepared, name, automatic)

@@ -18,7 +18,7 @@ class Support:
     """Carries arrays between the user's signal and its entries on the support."""
 
     def __init__(self, A: Operator, support: Any) -> None:
-        self.inside = checks.flags("support", support, "x may be non-zero")
+        self.inside = checks.array("support", checks.flags("support", support, "x may be non-zero"))
         if self.inside.shape != A.input_shape:
             raise ValueError(
                 f"support must have x's shape {A.input_shape}, found {self.inside.shape}"

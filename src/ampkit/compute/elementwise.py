@@ -61,8 +61,8 @@ def tiny(x: Array) -> float:
 
 
 def any_nonzero(x: Array) -> bool:
-    """For a parameter, which is never a symbol, and usually a scalar."""
-    return bool(x.any() if type(x) is np.ndarray else x)
+    """For a parameter, to skip needless work. On a device, where asking would stall, it is True."""
+    return bool(x.any() if type(x) is np.ndarray else hasattr(x, "place") or x)
 
 
 def half_dimension(x: Array) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ampkit.compute import jit, memory, threads
+from ampkit.compute import device, jit, memory, threads
 from ampkit.compute.elementwise import is_complex
 from ampkit.compute.symbols import Average, Symbol, Trace
 from ampkit.compute.types import Array
@@ -127,6 +127,8 @@ class Loop:
 
 def fuse(formula: Formula, *args: Any) -> tuple[Array, ...]:
     """formula(*args), compiled when the first argument is large enough to repay it."""
+    if type(args[0]) is device.DeviceArray:
+        return device.compiled(formula, args[0].place, *args)  # type: ignore[no-any-return]
     if args[0].size < MIN_ENTRIES:
         return formula(*args)
     try:

@@ -96,6 +96,8 @@ def multiply(vectors: Array, matrix: Array) -> Array:
     """vectors @ matrix, without the copy that NumPy makes of a matrix of narrower type."""
     if is_complex(vectors) and not is_complex(matrix):
         return by_parts(lambda part: multiply(part, matrix), vectors)
+    if not isinstance(matrix, np.ndarray):  # on a device
+        return vectors @ matrix
     dtype = np.promote_types(vectors.dtype, matrix.dtype)
     if dtype == matrix.dtype and (matrix.itemsize in matrix.strides):
         return vectors.astype(dtype, copy=False) @ matrix

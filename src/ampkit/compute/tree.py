@@ -15,6 +15,10 @@ def evolve(instance: T, **changes: Any) -> T:
     return copy
 
 
+def _is_on_device(value: Any) -> bool:
+    return hasattr(value, "__array_function__") and not isinstance(value, np.ndarray)
+
+
 def map_leaves(function: Callable[..., Any], tree: T, *others: T) -> T:
     """Apply `function` to each array or floating-point number, across trees of one structure."""
     result: Any = tree
@@ -28,12 +32,14 @@ def map_leaves(function: Callable[..., Any], tree: T, *others: T) -> T:
             for name in tree.__dataclass_fields__
         }
         result = evolve(tree, **changes)
+    elif _is_on_device(tree):
+        result = function(tree, *others)
     return result  # type: ignore[no-any-return]
 
 
 def choose(condition: Any, yes: T, no: T) -> T:
     """For each problem, its part of one tree or of the other."""
-    if condition.all() or not condition.any():
+    if not _is_on_device(condition) and (condition.all() or not condition.any()):
         return yes if condition.all() else no
     return map_leaves(lambda a, b: np.where(condition, a, b), yes, no)
 
@@ -47,13 +53,12 @@ def interleave(parts: list[tuple[Any, T]]) -> T:
     """One tree from pairs (problems, their tree) that together cover a batch."""
     if len(parts) == 1:
         return parts[0][1]
-    batch = sum(len(problems) for problems, _ in parts)
+    order = np.argsort(np.concatenate([problems for problems, _ in parts]))
 
     def merge(*arrays: Any) -> Any:
         shape = np.broadcast_shapes((1, 1), *(np.shape(array)[1:] for array in arrays))
-        merged = np.empty((batch, *shape), np.result_type(*arrays))
-        for (problems, _), array in zip(parts, arrays, strict=True):
-            merged[problems] = array
-        return merged
+        dtype, pairs = np.result_type(*arrays), zip(parts, arrays, strict=True)
+        whole = [np.broadcast_to(array, (len(some), *shape)) for (some, _), array in pairs]
+        return np.concatenate(whole)[order].astype(dtype, copy=False)
 
     return map_leaves(merge, *(tree for _, tree in parts))

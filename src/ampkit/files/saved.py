@@ -10,6 +10,7 @@ from zipfile import ZipFile, is_zipfile
 import numpy as np
 
 from ampkit import __version__
+from ampkit.compute import device
 from ampkit.compute.tree import evolve
 from ampkit.files import atomic, catalogue, npy
 from ampkit.files.descriptions import Described, build, describe
@@ -105,6 +106,10 @@ def _priors(prior: Any) -> tuple[Any, ...]:
     return prior if isinstance(prior, tuple) else (prior,)
 
 
+def _on_host(value: Any) -> Any:
+    return tuple(map(device.fetch, value)) if type(value) is tuple else device.fetch(value)
+
+
 def write_to(file: IO[bytes], result: Result) -> None:
     fields = {name: getattr(result, name) for name in _FIELDS}
     fields |= {f"history.{name}": getattr(result.history, name) for name in _HISTORY}
@@ -112,6 +117,7 @@ def write_to(file: IO[bytes], result: Result) -> None:
         fields |= {name: getattr(result, name) for name in _ROWS}
     # Derived from the prior, which may not come back whole.
     fields["nonzero_probability"] = result.nonzero_probability
+    fields = {name: _on_host(value) for name, value in fields.items()}
     fields["point_masses"] = [point_masses(prior) for prior in _priors(result.prior)]
     with ZipFile(file, "w") as archive:
         index = {"format": _FORMAT, "version": _VERSION, "written_by": f"ampkit {__version__}"}

@@ -8,6 +8,7 @@ import numpy as np
 
 from ampkit import checks
 from ampkit.compute import elementwise as ew
+from ampkit.compute.device import Place
 from ampkit.compute.matrix import by_parts
 from ampkit.compute.types import Array
 from ampkit.layout import check_chain, grid
@@ -21,7 +22,7 @@ class Adjoint(Operator):
 
     def __init__(self, original: Operator) -> None:
         super().__init__(original.input_shape, original.output_shape, original.dtype)
-        self.H = original
+        self.H, self.place = original, original.place
         self.is_diagonal = original.is_diagonal
         self.has_orthogonal_columns = original.has_orthogonal_rows or original.is_diagonal
 
@@ -41,13 +42,16 @@ class Adjoint(Operator):
     def gather(self, precision: Array) -> Array:
         return self.H.spread(precision)
 
+    def _moved(self, place: Place | None) -> Operator:
+        return self.H.moved(place).H
+
 
 class Scaled(Operator):
     """factor * A."""
 
     def __init__(self, original: Operator, factor: Any) -> None:
         self.original, self.factor = original, checks.number("an operator's factor", factor)
-        dtype = np.result_type(original.dtype, self.factor)
+        dtype, self.place = np.result_type(original.dtype, self.factor), original.place
         super().__init__(original.output_shape, original.input_shape, dtype)
         self.has_orthogonal_columns = original.has_orthogonal_columns
         self.has_orthogonal_rows = original.has_orthogonal_rows
@@ -79,6 +83,9 @@ class Scaled(Operator):
     def distinct_magnitudes(self, complex_signal: bool) -> int:
         return self.original.distinct_magnitudes(complex_signal)
 
+    def _moved(self, place: Place | None) -> Operator:
+        return Scaled(self.original.moved(place), self.factor)
+
 
 class Product(Operator):
     """outer @ inner."""
@@ -88,7 +95,7 @@ class Product(Operator):
         super().__init__(
             outer.output_shape, inner.input_shape, np.result_type(outer.dtype, inner.dtype)
         )
-        self.outer, self.inner = outer, inner
+        self.outer, self.inner = outer.moved(None), inner.moved(None)
         self.has_orthogonal_rows = outer.has_orthogonal_rows and inner.has_orthogonal_rows
 
     def forward(self, x: Array) -> Array:
@@ -143,7 +150,7 @@ class RealForm(Operator):
         super().__init__(
             (2 * original.shape[0],), original.input_shape, np.finfo(original.dtype).dtype
         )
-        self.original = original
+        self.original, self.place = original, original.place
 
     def forward(self, x: Array) -> Array:
         if ew.is_complex(x):
@@ -154,8 +161,8 @@ class RealForm(Operator):
     def adjoint(self, z: Array) -> Array:
         if ew.is_complex(z):
             return by_parts(self.adjoint, z)
-        real, imag = np.split(z, 2, axis=2)
-        z = (real + 1j * imag).reshape(-1, *grid(self.original.output_shape))
+        half = self.original.shape[0]
+        z = (z[..., :half] + 1j * z[..., half:]).reshape(-1, *grid(self.original.output_shape))
         return self.original.adjoint(z).real.copy()
 
     @property

@@ -2,14 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute import device, memory
 from ampkit.compute import elementwise as ew
-from ampkit.compute import memory
 from ampkit.compute.fusion import Formula, fuse
 from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.survey import probe_count
@@ -43,6 +44,8 @@ class Operator(ABC):
     is_diagonal = False
     # Whether `sweep_columns` takes one pass and `sweep` two.
     by_columns = False
+    # The device that holds it, or None for the host.
+    place: device.Place | None = None
 
     def __init__(self, output_shape: Shape, input_shape: Shape, dtype: Any) -> None:
         self.output_shape = output_shape
@@ -113,17 +116,23 @@ class Operator(ABC):
         def inverse(norms: Array) -> Array:
             return (norms > 0) / (norms + 1e-12 * np.mean(norms))
 
-        right = inverse(self.gather(real.type(1)))
-        left = inverse(self.spread(right))
+        def on_host(method: Callable[[Array], Array]) -> Callable[[Array], Array]:
+            return lambda values: device.fetch(method(values))
+
+        forward, adjoint, spread, gather = map(
+            on_host, (self.forward, self.adjoint, self.spread, self.gather)
+        )
+        right = inverse(gather(real.type(1)))
+        left = inverse(spread(right))
         count = probe_count(self.shape[0] * self.shape[1])
         signs = probe_generator().integers(2, size=(count, *inputs), dtype=np.int8) * 2 - 1
         # The last probe is constant: A's mean acts along it.
         probes = np.concatenate([signs, np.ones_like(signs[:1])]) * np.sqrt(right)
-        images = self.forward(probes.astype(self.dtype)) * np.sqrt(left)
+        images = forward(probes.astype(self.dtype)) * np.sqrt(left)
         row_sums, images[-1] = images[-1].copy(), 1
-        echo = self.adjoint(images * np.sqrt(left)) * np.sqrt(right)
-        rows = np.broadcast_to(left * self.spread(right), (1, *grid(self.output_shape)))
-        columns = np.broadcast_to(right * self.gather(left), (1, *inputs))
+        echo = adjoint(images * np.sqrt(left)) * np.sqrt(right)
+        rows = np.broadcast_to(left * spread(right), (1, *grid(self.output_shape)))
+        columns = np.broadcast_to(right * gather(left), (1, *inputs))
         fourth = float(ew.abs2(echo[:-1]).sum()) / count / float(rows.sum()) ** 2
         return excess_correlation(fourth, rows, columns, row_sums, echo[-1])
 
@@ -183,6 +192,13 @@ class Operator(ABC):
             self._cache[key] = matrix.astype(np.result_type(matrix, float), copy=False)
         return self._cache[key]
 
+    def moved(self, place: device.Place | None) -> "Operator":
+        """The same map on a device, or on the host for None."""
+        return self if place == self.place else self._moved(place)
+
+    def _moved(self, place: device.Place | None) -> "Operator":
+        raise device.NeedsHost(f"has a {type(self).__name__}")
+
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k != "_cache"}
 
@@ -227,10 +243,12 @@ class Operator(ABC):
     def __matmul__(self, x: Any) -> Array:
         if isinstance(x, Operator):
             return _algebra().Product(self, x)
-        values = checks.array("x", x)
+        values = checks.data("x", x)
+        home, values = self.place or device.place(values), device.put(self.place, values)
         values = values.astype(np.result_type(values, np.finfo(self.dtype).dtype), copy=False)
         values, batched = to_grid("x", checks.floating(values), self.input_shape)
-        return from_grid(self.forward(values), self.output_shape, batched)
+        z = from_grid(self.forward(values), self.output_shape, batched)
+        return device.unwrapped(device.put(home, z))
 
     def __mul__(self, factor: Any) -> "Operator":
         return _algebra().Scaled(self, factor)  # type: ignore[no-any-return]
@@ -250,7 +268,7 @@ class Operator(ABC):
         needed = self.shape[1] * (self.shape[1] + 2 * self.shape[0]) * self.dtype.itemsize
         memory.require(needed, f"The dense form of {self}", "use A @ x and A.H @ y instead")
         identity = np.eye(self.shape[1], dtype=self.dtype).reshape(-1, *grid(self.input_shape))
-        return self.forward(identity).reshape(self.shape[::-1]).T
+        return device.fetch(self.forward(identity)).reshape(self.shape[::-1]).T
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.input_shape} -> {self.output_shape}, {self.dtype}>"

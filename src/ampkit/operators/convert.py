@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute import device, storage
 from ampkit.compute import matrix as passes
-from ampkit.compute import storage
 from ampkit.compute.types import Array
 from ampkit.operators.base import Operator
 from ampkit.operators.dense import Dense
 from ampkit.operators.functional import FromFunctions
+from ampkit.operators.resident import Resident
 from ampkit.operators.sparse import Sparse
 from ampkit.operators.streamed import Streamed, Transposed
 
@@ -38,9 +39,11 @@ def as_operator(A: Any, y: Array | None = None) -> Operator:
     if isinstance(A, tuple | list) and len(A) == 2 and all(map(callable, A)):
         if y is None:
             raise TypeError("a pair of functions needs a shape: use operators.FromFunctions")
-        trial = checks.floating(checks.array("adjoint(y)", A[1](np.ones_like(checks.floating(y)))))
+        trial = checks.floating(
+            checks.array("adjoint(y)", A[1](np.ones_like(checks.floating(device.fetch(y)))))
+        )
         return FromFunctions(A[0], A[1], trial.shape, trial.dtype)
-    return _as_matrix(A, y)
+    return Resident(A) if device.place(A) else _as_matrix(A, y)
 
 
 def _as_matrix(A: Any, y: Array | None) -> Operator:

@@ -1,19 +1,21 @@
 """Multichannel circular convolution in one or two dimensions."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute import device, memory, threads
 from ampkit.compute import elementwise as ew
-from ampkit.compute import memory, threads
+from ampkit.compute.convolve import portable
 from ampkit.compute.convolve.fourier import frequency_responses, transform_last_axes
 from ampkit.compute.convolve.planning import Plan, plans
 from ampkit.compute.convolve.product import Product
 from ampkit.compute.matrix import by_parts
 from ampkit.compute.types import Array, Shape
+from ampkit.layout import contiguous
 from ampkit.operators.base import Operator
 from ampkit.operators.factorisation import Eigenbasis, Factorisation
 from ampkit.operators.norms import uneven
@@ -22,6 +24,22 @@ from ampkit.operators.norms import uneven
 _CHANNELS_TO_POOL = 256
 _CHANNELS_FOR_GAMP = 6
 _MOST_BYTES_TO_FACTORISE = 2**31
+
+
+def _squared_norms(matrix: Array) -> list[Array]:
+    """Of the rows and of the columns, on the host."""
+    if device.place(matrix):
+        return [device.fetch(ew.abs2(matrix).sum(axis=axis)).astype(float) for axis in (1, 0)]
+    parts = matrix.view(matrix.real.dtype)
+    rows, columns = (np.einsum(f"ij,ij->{axis}", parts, parts).astype(float) for axis in "ij")
+    return [rows, columns.reshape(matrix.shape[1], -1).sum(axis=1)]
+
+
+def _apply_in_basis(basis: Array, shape: Shape, real: bool, values: Array, gains: Array) -> Array:
+    spectrum = transform_last_axes(values, shape, real).transpose(2, 1, 0)
+    weights = gains.reshape(len(gains), len(basis), -1).transpose(1, 2, 0)
+    spectrum = basis @ (weights * (basis.swapaxes(1, 2) @ spectrum.conj()).conj())
+    return transform_last_axes(spectrum.transpose(2, 1, 0), shape, real, True)
 
 
 class Convolution(Operator):
@@ -33,7 +51,7 @@ class Convolution(Operator):
 
     def __init__(self, filters: Any, shape: int | Shape, *, method: str = "auto") -> None:
         filters, shape = (
-            checks.floating(checks.array("filters", filters)),
+            checks.floating(checks.data("filters", filters)),
             checks.shape("shape", shape),
         )
         if len(shape) not in (1, 2) or filters.ndim != 2 + len(shape):
@@ -48,7 +66,8 @@ class Convolution(Operator):
                     f"longer than the signal's q = {size} positions"
                 )
         super().__init__((len(filters), *shape), (filters.shape[1], *shape), filters.dtype)
-        self.filters, self.positions = np.ascontiguousarray(filters), shape
+        self.filters, self.positions = contiguous(filters), shape
+        self.place = device.place(filters)
         self.method = checks.choice("method", method, ("auto", "direct", "winograd", "fft"))
         self._products: dict[np.dtype[Any], Product] = {}
         if method == "winograd":
@@ -61,12 +80,17 @@ class Convolution(Operator):
         raise ValueError(f"method='winograd' would lose accuracy with filters {self.filters.shape}")
 
     def _apply(self, direction: str, values: Array) -> Array:
+        values = device.put(self.place, values)
         if ew.is_complex(values) and self.dtype.kind != "c":
             return by_parts(lambda part: self._apply(direction, part), values)
         dtype = np.promote_types(self.dtype, values.dtype)
         if dtype not in self._products:
             filters = self.filters.astype(dtype, copy=False)
-            self._products[dtype] = self._plan(dtype).build(filters, self.positions)
+            self._products[dtype] = (
+                portable.build(filters, self.positions, self.method)
+                if self.place
+                else self._plan(dtype).build(filters, self.positions)
+            )
         return getattr(self._products[dtype], direction)(values.astype(dtype, copy=False))
 
     def forward(self, x: Array) -> Array:
@@ -78,16 +102,13 @@ class Convolution(Operator):
     @cached_property
     def _energy(self) -> tuple[Array, Array]:
         """The filters' squared norms by output channel, and by input channel and tap."""
-        parts = self.filters.view(self.filters.real.dtype).reshape(len(self.filters), -1)
         with np.errstate(all="ignore"):
-            rows, columns = (
-                np.einsum(f"ij,ij->{axis}", parts, parts).astype(float) for axis in "ij"
-            )
+            rows, columns = _squared_norms(self.filters.reshape(len(self.filters), -1))
         if not np.isfinite(rows).all():
             checks.finite("filters", self.filters)
-        return rows, columns.reshape(*self.filters.shape[1:], -1).sum(axis=-1)
+        return rows, columns.reshape(self.filters.shape[1:])
 
-    @property
+    @cached_property
     def gain(self) -> float:
         return float(self._energy[0].mean())
 
@@ -119,17 +140,16 @@ class Convolution(Operator):
         if not self._pools_channels:
             return Convolution(ew.abs2(self.filters), self.positions)
         profile = self._energy[1].sum(axis=0) / len(self.filters)
-        return Convolution(
-            profile[None, None].astype(self.filters.real.dtype), self.positions, method="direct"
-        )
+        profile = device.put(self.place, profile[None, None].astype(self.filters.real.dtype))
+        return Convolution(profile, self.positions, method="direct")
 
     def _carry(self, values: Array, channels: int, direction: str) -> Array:
         if np.ndim(values) == 0:
-            values = np.full((1, 1, 1), values, self.filters.real.dtype)
+            values = np.full((1, 1, 1), values, self.filters.real.dtype, like=self.filters)
         if self._pools_channels:
             values, channels = ew.column_average(values), 1
         values = np.broadcast_to(values, (len(values), channels, math.prod(self.positions)))
-        return self._squared._apply(direction, np.ascontiguousarray(values))
+        return self._squared._apply(direction, contiguous(values))
 
     def pool(self, var: Array) -> Array:
         return ew.column_average(var) if self._pools_channels else var
@@ -188,6 +208,9 @@ class Convolution(Operator):
         filters = self.filters / np.sqrt(shares).reshape(-1, *[1] * len(self.positions))
         return Convolution(filters, self.positions), shares[None, :, None]
 
+    def _moved(self, place: device.Place | None) -> Operator:
+        return Convolution(device.put(place, self.filters), self.positions, method=self.method)
+
     def real_form(self) -> "Convolution":
         return Convolution(np.concatenate([self.filters.real, self.filters.imag]), self.positions)
 
@@ -208,11 +231,6 @@ class Convolution(Operator):
             last = np.arange(len(singular)) % (self.positions[-1] // 2 + 1)
             counts[(last > 0) & (2 * last < self.positions[-1])] = 2
 
-        def apply(values: Array, gains: Array) -> Array:
-            spectrum = transform_last_axes(values, self.positions, real).transpose(2, 1, 0)
-            weights = gains.reshape(len(gains), *singular.shape).transpose(1, 2, 0)
-            spectrum = basis @ (weights * (basis.swapaxes(1, 2) @ spectrum.conj()).conj())
-            return transform_last_axes(spectrum.transpose(2, 1, 0), self.positions, real, True)
-
-        squares = np.square(singular, dtype=float).ravel()
+        apply = partial(_apply_in_basis, basis, self.positions, real)
+        squares = np.square(device.fetch(singular), dtype=float).ravel()
         return Eigenbasis(self, squares, counts.ravel(), apply, (8 * ew.epsilon(singular)) ** 2)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute import device, memory
 from ampkit.compute import matrix as passes
-from ampkit.compute import memory
 from ampkit.compute.fusion import Formula
 from ampkit.compute.survey import Survey, survey
 from ampkit.compute.types import Array
@@ -62,3 +62,8 @@ class Dense(Explicit):
 
     def to_dense(self) -> Array:
         return self.matrix.copy()
+
+    def _moved(self, place: device.Place | None) -> Operator:
+        from ampkit.operators.resident import Resident  # which moves back to this class
+
+        return Resident(device.put(place, self.matrix))

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute import device, fft, fusion, threads
 from ampkit.compute import elementwise as ew
-from ampkit.compute import fusion, threads
 from ampkit.compute.random import probe_generator
 from ampkit.compute.types import Array, Seed
+from ampkit.layout import contiguous
 from ampkit.operators.base import Operator
 
 
@@ -31,35 +32,36 @@ class CodedDiffraction(Operator):
     has_orthogonal_columns = True
 
     def __init__(self, masks: Any) -> None:
-        masks = checks.floating(checks.array("masks", masks))
+        masks = checks.floating(checks.data("masks", masks))
         if masks.ndim != 3:
             raise ValueError(f"masks must have shape (L, h, w), found {masks.shape}")
-        self.masks = np.ascontiguousarray(masks, np.result_type(masks, 1j))
+        self.masks = contiguous(masks.astype(np.result_type(masks, 1j), copy=False))
+        self.place = device.place(masks)
         super().__init__(masks.shape, masks.shape[1:], self.masks.dtype)
-        self._each = tuple(mask[None] for mask in self.masks)
+
+    @property
+    def _each(self) -> tuple[Array, ...]:
+        return tuple(self.masks[k : k + 1] for k in range(len(self.masks)))
 
     def _transform(self, name: str, fields: Array, overwrite: bool) -> Array:
-        from scipy import fft
-
-        workers = threads.count() if fields.size >= fusion.MIN_ENTRIES else 1
-        return getattr(fft, name)(fields, norm="ortho", workers=workers, overwrite_x=overwrite)
+        return fft.transform(name, fields, self.input_shape, overwrite, norm="ortho")
 
     def forward(self, x: Array) -> Array:
         if len(self.masks) == 1:
             (fields,) = fusion.fuse(_modulate, x, self._each)
         else:
             fields = x[:, None] * self.masks
-        return self._transform("fft2", fields, True).reshape(len(x), len(self.masks), -1)
+        return self._transform("fftn", fields, True).reshape(len(x), len(self.masks), -1)
 
     def adjoint(self, z: Array) -> Array:
-        fields = self._transform("ifft2", z.reshape(-1, *self.output_shape), False)
+        fields = self._transform("ifftn", z.reshape(-1, *self.output_shape), False)
         first, *rest = fields.swapaxes(0, 1)
         return fusion.fuse(_demodulate, first, tuple(rest), self._each)[0]
 
     @cached_property
     def _exposure(self) -> Array:
         """The diagonal of A^H A, as one number if it is constant."""
-        total = np.zeros((1, *self.input_shape), self.masks.real.dtype)
+        total = np.zeros((1, *self.input_shape), self.masks.real.dtype, like=self.masks)
         for mask in self.masks:
             total += np.square(np.abs(mask))
         least, most = float(total.min()), float(total.max())
@@ -83,13 +85,16 @@ class CodedDiffraction(Operator):
 
     def distinct_magnitudes(self, complex_signal: bool) -> int:
         pixels = probe_generator().integers(self.shape[1], size=4096)
-        masks = self.masks.reshape(len(self.masks), -1)[:, pixels].astype(complex)
+        masks = device.fetch(self.masks.reshape(len(self.masks), -1)[:, pixels]).astype(complex)
         masks = np.vstack([np.ones(len(pixels)), masks[masks.any(axis=1)]])
         masks /= np.linalg.norm(masks, axis=1, keepdims=True)
         same = np.abs(np.einsum("ap,bp->ab", masks, masks.conj())) > 0.999
         if same.all():  # a bare Fourier transform is blind to shifts and reflections
             return 0
         return round(float(np.sum(1 / same[1:, 1:].sum(axis=1)))) * self.shape[1]
+
+    def _moved(self, place: device.Place | None) -> Operator:
+        return CodedDiffraction(device.put(place, self.masks))
 
     def random_mask(self, delta: float, rng: Seed = None) -> Array:
         """A `mask` for `recover` that keeps delta measurements per pixel, chosen uniformly."""

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ampkit.compute import device
 from ampkit.compute import elementwise as ew
 from ampkit.compute.lanczos import spectral_measure
 from ampkit.compute.matrix import by_parts, multiply
@@ -91,6 +93,11 @@ class Eigenbasis(Factorisation):
         return self.apply(values, gains[None, None].astype(values.real.dtype))
 
 
+def _apply_in_basis(basis: Array, values: Array, gains: Array) -> Array:
+    coefficients = multiply(values.reshape(len(values), -1).conj(), basis).conj()
+    return multiply(coefficients * gains[:, 0], basis.T).reshape(values.shape)
+
+
 def from_matrix(operator: "Operator", matrix: Array) -> Eigenbasis:
     """By the smaller Gram matrix or, where that is not accurate enough, by the SVD."""
     double = np.result_type(matrix, float)
@@ -98,12 +105,12 @@ def from_matrix(operator: "Operator", matrix: Array) -> Eigenbasis:
         double, copy=False
     )
     (values, vectors), resolution = np.linalg.eigh(short @ short.T.conj()), 1e-14
+    values = device.fetch(values)
     # Squaring hides singular values below 1e-7 of the largest, and blurs those just above.
-    if matrix.dtype == double and np.any(
-        (values > 1e-15 * values[-1]) & (values < 1e-11 * values[-1])
-    ):
+    blurred = np.any((values > 1e-15 * values[-1]) & (values < 1e-11 * values[-1]))
+    if ew.is_single(short) or (matrix.dtype == double and blurred):
         vectors, singular, _ = np.linalg.svd(short, full_matrices=False)
-        values, resolution = singular**2, 1e-24
+        values, resolution = device.fetch(singular) ** 2, 1e-24
     return _eigenbasis(operator, values, vectors.astype(matrix.dtype, copy=False), resolution)
 
 
@@ -114,11 +121,7 @@ def from_gram(operator: "Operator", gram: Array) -> Eigenbasis:
 
 
 def _eigenbasis(operator: "Operator", values: Array, basis: Array, resolution: float) -> Eigenbasis:
-
-    def apply(values: Array, gains: Array) -> Array:
-        coefficients = multiply(values.reshape(len(values), -1).conj(), basis).conj()
-        return multiply(coefficients * gains[:, 0], basis.T).reshape(values.shape)
-
+    apply = partial(_apply_in_basis, basis)
     resolution = max(resolution, (30 * ew.epsilon(basis)) ** 2)
     return Eigenbasis(operator, values, np.ones(len(values)), apply, resolution)
 

@@ -16,7 +16,7 @@ class Restricted(Operator):
 
     def __init__(self, original: Operator, indices: Array) -> None:
         super().__init__(original.output_shape, indices.shape, original.dtype)
-        self.original, self.indices = original, indices
+        self.original, self.indices = original.moved(None), indices
         self.has_orthogonal_columns = original.has_orthogonal_columns
 
     def _padded(self, values: Array) -> Array:

@@ -109,7 +109,7 @@ class GaussianMixture(Mixture):
                 resolved = resolved + 1 / count
                 moved = shift / (share + 1 / count)  # plain EM, as correlated columns overshoot
                 means[k] = means[k] + moved * self._has_free_mean(k)
-                growth = (spread / variances[k] + 1 / count) / resolved
+                growth = (spread / (variances[k] + ew.tiny(spread)) + 1 / count) / resolved
                 variances[k] = variances[k] * ew.minimum(growth, 3.0)
         return {
             "weights": tuple(ew.normalised(weights)),

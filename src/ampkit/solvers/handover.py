@@ -8,6 +8,7 @@ import numpy as np
 
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
+from ampkit.compute.device import fetch
 from ampkit.compute.tree import map_leaves
 from ampkit.compute.types import Array
 from ampkit.priors import Entrywise
@@ -23,8 +24,8 @@ def _likeliest_phase(prior: Entrywise, x: Array, scale: float, precision: Array)
     if prior.is_symmetric and prior.is_complex == is_complex:
         return 1.0
     every = max(1, x.size // _PHASE_POINTS)
-    x, precision = (a.ravel()[::every] for a in np.broadcast_arrays(x, precision))
-    prior = map_leaves(lambda a: np.ravel(a)[:: every if np.size(a) > 1 else 1], prior)
+    x, precision = (fetch(np.broadcast_to(a, x.shape).ravel()[::every]) for a in (x, precision))
+    prior = map_leaves(lambda a: fetch(np.ravel(a)[:: every if np.size(a) > 1 else 1]), prior)
     noise = 1 / np.maximum(precision, 1e-6 * precision.max())
     phases = np.exp(2j * np.pi * np.arange(64) / 64) if is_complex else np.array([1.0, -1.0])
     r = phases[:, None] * scale * x
@@ -55,7 +56,7 @@ def _fixed_point_messages(found: Eigenvector) -> list[tuple[Array, Array]]:
     for part in found.parts:
         # memory = response * (A x - memory), solved for the memory.
         gain = 1 - (root - part.weights) * (law.resolvent(root) if law.unitary else 1 / root)
-        nothing = np.zeros(gain.shape, found.x.dtype)
+        nothing = np.zeros(gain.shape, found.x.dtype, like=found.x)
         messages.append(linear_message(part, law, found.x, nothing, gain, mean_response))
     return messages
 

@@ -103,7 +103,7 @@ def is_trusted(residuals: Residuals) -> Array:
 
 def _learn_prior(
     solver: Solver, state: State, residuals: Residuals
-) -> tuple[Entrywise, tuple[Array, Array]]:
+) -> tuple[Entrywise, tuple[Array, Array], Array]:
     prior, belief = state.estimate.prior.parts[0], state.estimate.beliefs[0]
     precision, (contested, previous) = ew.average(belief.precision), state.contested
     ready = trusted = (precision > 0) & is_trusted(residuals)
@@ -124,35 +124,56 @@ def _learn_prior(
     due = (precision > 10 * contested) | (
         (precision > 1.5 * contested) & (precision < 1.1 * previous)
     )
-    if ew.any_nonzero(due := due & trusted):
-        prior = _contest(solver, prior, belief, np.where(due, np.where(ready, 1.0, 10.0), np.inf))
-        contested = choose(due, precision, contested)
-    return prior, (contested, precision)
+    due = due & trusted
+    margin = ew.where(due, ew.where(ready, 1.0, 10.0), np.inf)
+    return prior, (choose(due, precision, contested), precision), margin
 
 
-def learn(solver: Solver, state: State, residuals: Residuals) -> State:
-    """The state with a model that fits the last iteration's messages better."""
+def refit(solver: Solver, state: State, residuals: Residuals) -> tuple[State, Array]:
+    """The part of learning that asks no questions of the host, so that it can be compiled.
+
+    It also gives the margin by which a rival prior must win: infinite if no contest is due, and
+    None if the prior is held.
+    """
     if not solver.learn and not solver.reestimates:
-        return state
-    prior, contested = state.estimate.prior, state.contested
+        return state, None
+    prior, contested, margin = state.estimate.prior, state.contested, None
     channel, excess = _learn_noise(solver, state.estimate.channel, residuals)
     if residuals.statistics:
         averages = (value / state.observed for value in residuals.statistics)
         channel = evolve(
             channel, **solver.learns("channel", state.estimate.channel.learned(*averages))
         )
-    latent = prior.parts[0]
-    if solver.learn and solver.learns("prior", dict.fromkeys(latent.learnable)):
-        fitted, contested = _learn_prior(solver, state, residuals)
-        if solver.learns_scale(latent) and channel.is_scale_free:
-            # y shows only the ratio of signal to noise, so the signal keeps its power.
-            factor = ew.sqrt(latent.power / fitted.power)
-            fitted = fitted.scaled(factor)
-            channel = channel.scaled(factor) if "channel.var" in solver.learn else channel
-        elif solver.learns_scale(latent) and channel.unit_power is not None:
-            # On separable data the likeliest scale is infinite.
-            most = MOST_SIGNAL_TO_NOISE * channel.unit_power / solver.operator.gain
-            fitted = fitted.scaled(ew.sqrt(ew.minimum(most / fitted.power, 1.0)))
+    if solver.learn and solver.learns("prior", dict.fromkeys(prior.parts[0].learnable)):
+        fitted, contested, margin = _learn_prior(solver, state, residuals)
         prior = prior.with_latent(fitted)
     estimate = evolve(state.estimate, prior=prior, channel=channel)
-    return evolve(state, estimate=estimate, excess=excess, contested=contested)
+    return evolve(state, estimate=estimate, excess=excess, contested=contested), margin
+
+
+def conclude(solver: Solver, before: State, state: State, margin: Array) -> State:
+    """After `refit`: hold any contest that is due, and keep the prior's scale where y leaves it."""
+    if margin is None:
+        return state
+    prior, channel = state.estimate.prior, state.estimate.channel
+    fitted = prior.parts[0]
+    if ew.any_nonzero(margin < np.inf):
+        fitted = _contest(solver, fitted, state.estimate.beliefs[0], margin)
+    if solver.learns_scale(fitted) and channel.is_scale_free:
+        # y shows only the ratio of signal to noise, so the signal keeps its power.
+        factor = ew.sqrt(before.estimate.prior.parts[0].power / fitted.power)
+        fitted = fitted.scaled(factor)
+        channel = channel.scaled(factor) if "channel.var" in solver.learn else channel
+    elif solver.learns_scale(fitted) and channel.unit_power is not None:
+        # On separable data the likeliest scale is infinite.
+        most = MOST_SIGNAL_TO_NOISE * channel.unit_power / solver.operator.gain
+        fitted = fitted.scaled(ew.sqrt(ew.minimum(most / fitted.power, 1.0)))
+    elif fitted is prior.parts[0]:
+        return state
+    estimate = evolve(state.estimate, prior=prior.with_latent(fitted), channel=channel)
+    return evolve(state, estimate=estimate)
+
+
+def learn(solver: Solver, state: State, residuals: Residuals) -> State:
+    """The state with a model that fits the last iteration's messages better."""
+    return conclude(solver, state, *refit(solver, state, residuals))

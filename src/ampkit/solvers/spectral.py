@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ampkit.channels import Channel
+from ampkit.compute import device
 from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.lanczos import top_eigenpair
@@ -98,7 +99,7 @@ def _by_messages(
     responses = [law.response(root, part.weights) for part in parts]
     metric = ew.where(inverse_metric > 0, 1 / (inverse_metric + ew.tiny(x)), 0.0)
     fields = [x * (metric / len(parts)) * (0.5 + 0j if folded else 1)] * len(parts)
-    memories = [np.zeros(part.weights.shape, fields[0].dtype) for part in parts]
+    memories = [np.zeros(part.weights.shape, fields[0].dtype, like=x) for part in parts]
     for _ in range(4 + round(math.log(x.size) / -math.log(contraction))):
         old = x
         for k, part in enumerate(parts):
@@ -137,7 +138,7 @@ def _weighted_parts(
         chosen = (
             rng.integers(m.size, size=_LAW_POINTS * m.size // n + 1) if n > _LAW_POINTS else ...
         )
-        points.append([weights.ravel()[chosen], m.ravel()[chosen]])
+        points.append([device.fetch(values.ravel()[chosen]) for values in (weights, m)])
     weights, m = np.concatenate(points, axis=1, dtype=float)
     delta = n / blocks[0].shape[1] * (2 if request.real and ew.is_complex(zero) else 1)
     return tuple(parts), Law(weights, m, 1 / len(m), delta, request.unitary)
@@ -162,6 +163,7 @@ def leading_eigenvector(
     # Images have a large mean, so a constant saves steps; the random part serves other signals.
     shape = (1, *grid(blocks[0].input_shape))
     start = normal(rng, shape, np.finfo(dtype).dtype if folded else dtype) * 0.5 + 1
+    start = device.put(blocks[0].place, start)
 
     if (
         request.rough

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ampkit.channels import Channel
+from ampkit.compute import device
 from ampkit.compute import elementwise as ew
 from ampkit.compute.types import Array
 
@@ -31,12 +32,12 @@ def apply_preprocess(preprocess: Preprocess | None, m: Array) -> Array:
         return default_preprocess(m)
     if not callable(preprocess):
         raise TypeError(f"preprocess must be a function of m, found {type(preprocess).__name__}")
-    weights = np.asarray(preprocess(m))
+    weights = np.asarray(preprocess(device.fetch(m)))
     if weights.shape != m.shape or weights.dtype.kind == "c" or not np.isfinite(weights).all():
         raise ValueError(
             "preprocess must return a finite real value for each entry of its argument"
         )
-    return weights.astype(m.dtype)
+    return device.put(device.place(m), weights.astype(m.dtype))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
-from ampkit.layout import grid
+from ampkit.layout import contiguous, grid
 from ampkit.operators import Operator
 from ampkit.operators.algebra import whitened
 from ampkit.priors import Prior
@@ -43,7 +43,7 @@ class Problem:
 def split_rows(blocks: tuple[Operator, ...], readings: Readings) -> tuple[Readings, ...]:
     def part(values: Array, start: int, block: Operator) -> Array:
         flat = values.reshape(len(values), -1)[:, start : start + block.shape[0]]
-        return np.ascontiguousarray(flat).reshape(-1, *grid(block.output_shape))
+        return contiguous(flat).reshape(-1, *grid(block.output_shape))
 
     parts, start = [], 0
     for block in blocks:
@@ -53,8 +53,9 @@ def split_rows(blocks: tuple[Operator, ...], readings: Readings) -> tuple[Readin
     return tuple(parts)
 
 
-def _silence(W: Operator, batch: int, dtype: Any) -> Link:
-    field, memory = (np.zeros((batch, *grid(s)), dtype) for s in (W.input_shape, W.output_shape))
+def _silence(W: Operator, y: Array, dtype: Any) -> Link:
+    batch, shapes = len(y), (W.input_shape, W.output_shape)
+    field, memory = (np.zeros((batch, *grid(shape)), dtype, like=y) for shape in shapes)
     nothing = ew.average(np.zeros((batch, 1, 1), field.real.dtype))
     return Link(field, nothing, memory, nothing)
 
@@ -64,14 +65,14 @@ def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
     (latent, layers), batch, real = problem.prior.parts, problem.batch, problem.power.dtype
     rounding = (32 * ew.epsilon(problem.power)) ** 2
     mean, var = latent.moments(0 * problem.power, 0 * problem.power)
-    beliefs, layer_links, layer_floors = [], [], []
+    beliefs, layer_links, layer_floors, y = [], [], [], problem.readings.y
     for layer in (*layers, None):
         W = solver.operator if layer is None else layer.W
-        x = np.full((batch, *grid(W.input_shape)), mean)
-        beliefs.append(Belief(x, var, np.zeros(x.shape, x.dtype), 0 * var))
+        x = np.full((batch, *grid(W.input_shape)), mean, like=y)
+        beliefs.append(Belief(x, var, np.zeros(x.shape, x.dtype, like=y), 0 * var))
         if layer is not None:
             z = W.forward(x).astype(np.result_type(x, 1j) if W.dtype.kind == "c" else x.dtype)
-            layer_links.append(_silence(W, batch, z.dtype))
+            layer_links.append(_silence(W, y, z.dtype))
             layer_floors.append(rounding * W.gain * (var + ew.abs2(mean)))
             means, variances = layer.unconditioned(z, W.spread(var).astype(real))
             mean = ew.average(means)
@@ -98,7 +99,7 @@ def _state(solver: Solver, problem: Problem, links: tuple[Link, ...]) -> State:
 
 
 def from_prior(solver: Solver, problem: Problem) -> State:
-    links = tuple(_silence(block, problem.batch, problem.z_dtype) for block in solver.blocks)
+    links = tuple(_silence(block, problem.readings.y, problem.z_dtype) for block in solver.blocks)
     return _state(solver, problem, links)
 
 

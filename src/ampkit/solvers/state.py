@@ -61,8 +61,8 @@ class Belief:
         field = self.field.reshape(-1, 1, size)[..., picks]
         precision = self.precision
         if np.shape(precision)[1:] not in ((), (1, 1)):
-            rows, columns = np.divmod(picks, self.field.shape[2])
-            precision = np.broadcast_to(precision, self.field.shape)[:, None, rows, columns]
+            precision = np.broadcast_to(precision, self.field.shape)
+            precision = precision.reshape(-1, 1, size)[..., picks]
             precision = np.maximum(precision, 1e-10 * ew.average(precision))
         return field, precision
 

@@ -20,7 +20,7 @@ from ampkit.operators.lookahead import Lookahead
 from ampkit.priors import Entrywise
 from ampkit.solvers import ep
 from ampkit.solvers.gamp import message, through_layer
-from ampkit.solvers.learning import learn
+from ampkit.solvers.learning import conclude, refit
 from ampkit.solvers.residuals import Residuals, measure
 from ampkit.solvers.state import Belief, Link, Solver, State
 
@@ -113,8 +113,8 @@ def _forecast(
     return _next_x, x, precision, old.field, damping, total, prior
 
 
-def step(solver: Solver, state: State, damping: Array | None) -> tuple[State, Residuals]:
-    """The next state, and how well the estimates that went into it explain y."""
+def advance(state: State, solver: Solver, damping: Array | None) -> tuple[State, Array, Residuals]:
+    """All of a step that is a pure function of arrays."""
     channel, slack, averages = state.estimate.channel, state.floor + state.excess, []
     for k, (block, readings) in enumerate(zip(solver.blocks, state.readings, strict=True)):
         links = state.links
@@ -131,4 +131,10 @@ def step(solver: Solver, state: State, damping: Array | None) -> tuple[State, Re
         state = descend(state, block.input_shape, damping, following)
     sizes = [block.shape[0] for block in solver.blocks]
     residuals = measure(averages, sizes, ew.half_dimension(link.memory), state.excess)
-    return learn(solver, state, residuals), residuals
+    return *refit(solver, state, residuals), residuals
+
+
+def step(solver: Solver, state: State, damping: Array | None) -> tuple[State, Residuals]:
+    """The next state, and how well the estimates that went into it explain y."""
+    new, margin, residuals = advance(state, solver, damping)
+    return conclude(solver, state, new, margin), residuals

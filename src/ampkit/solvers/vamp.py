@@ -86,12 +86,16 @@ def exchange_diagonal(
     return Link(block.adjoint(memory), block.gather(precision), memory, precision), averages
 
 
+def is_folded(A: Operator, x: Array) -> bool:
+    """A real x under a complex A has twice the equations, each with half the variance."""
+    return A.dtype.kind == "c" and not ew.is_complex(x)
+
+
 class LinearStage:
     """Least squares between the prior's message on x, taken from a belief, and one on z."""
 
     def __init__(self, A: Operator, belief: Belief, slack: Array) -> None:
-        # A real x under a complex A has twice the equations, each with half the variance.
-        self.folds = 2 if A.dtype.kind == "c" and not ew.is_complex(belief.x) else 1
+        self.folds = 1 + is_folded(A, belief.x)
         # One variance serves for x once each entry is scaled by its column's norm.
         self.factors, self.shares = A.factorisation(real_form=self.folds == 2)
         var = ew.average(belief.var * self.shares) + 0.01 * slack / A.gain

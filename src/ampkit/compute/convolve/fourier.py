@@ -1,33 +1,25 @@
 """The product frequency by frequency, for long filters."""
 
-from typing import Any
-
 import numpy as np
 
-from ampkit.compute import threads
+from ampkit.compute import fft
 from ampkit.compute.convolve.tiled import Tiled
 from ampkit.compute.types import Array, Shape
+from ampkit.layout import contiguous
 
 
 def frequency_responses(filters: Array, shape: Shape) -> Array:
     """The (outputs, inputs) matrix of each frequency; half the frequencies for real filters."""
-    from scipy import fft
-
-    taps_first = np.moveaxis(filters.conj(), (0, 1), (-2, -1))
-    transform: Any = fft.fftn if filters.dtype.kind == "c" else fft.rfftn
-    spectrum = transform(taps_first, shape, axes=range(len(shape)), workers=threads.count())
-    return np.conjugate(spectrum, out=spectrum).reshape(-1, *filters.shape[:2])
+    name = "fftn" if filters.dtype.kind == "c" else "rfftn"
+    spectrum = fft.transform(name, filters.conj(), shape).reshape(*filters.shape[:2], -1)
+    return contiguous(np.moveaxis(spectrum, 2, 0)).conj()
 
 
 def transform_last_axes(values: Array, shape: Shape, real: bool, inverse: bool = False) -> Array:
     """The DFT, or its inverse, over a last axis that is a flattened `shape` or its frequencies."""
-    from scipy import fft
-
     given = (*shape[:-1], shape[-1] // 2 + 1) if real and inverse else shape
-    transform = getattr(fft, "i" * inverse + "r" * real + "fftn")
-    result = transform(
-        values.reshape(*values.shape[:-1], *given), shape, axes=range(-len(shape), 0)
-    )
+    name = "i" * inverse + "r" * real + "fftn"
+    result = fft.transform(name, values.reshape(*values.shape[:-1], *given), shape)
     return result.reshape(*values.shape[:-1], -1)
 
 

@@ -1,0 +1,190 @@
+"""Run a function of device arrays without waiting on the host: under JAX, as one compiled call."""
+
+import enum
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ampkit.compute.device.array import DeviceArray, Place, fetch, put, resident, unwrapped
+from ampkit.compute.tree import map_leaves
+
+_LEAVES = (DeviceArray, np.ndarray, np.number, float, complex)
+
+
+def _flatten(tree: Any, leaves: list[Any], seen: dict[int, int]) -> Any:
+    """A hashable plan of the tree. Its numbers go to `leaves`, so that no program embeds them."""
+    if isinstance(tree, _LEAVES):
+        leaves.append(tree)
+        return None
+    kind = type(tree)
+    if kind in (tuple, list):
+        return kind, tuple([_flatten(item, leaves, seen) for item in tree])
+    if kind is dict:
+        return dict, tuple([(key, _flatten(item, leaves, seen)) for key, item in tree.items()])
+    if kind is functools.partial:
+        return kind, tree.func, _flatten(tree.args, leaves, seen)
+    is_record = hasattr(kind, "__dataclass_fields__")
+    if not (is_record or kind.__module__.startswith("ampkit")) or isinstance(tree, enum.Enum):
+        return "constant", tree
+    if not is_record:  # an operator and its factorisation refer to each other
+        if id(tree) in seen:
+            return "again", seen[id(tree)]
+        seen[id(tree)] = len(seen)
+    return "object", kind, _flatten(dict(sorted(vars(tree).items())), leaves, seen)
+
+
+def _build(plan: Any, leaves: Iterator[Any], made: list[Any]) -> Any:
+    match plan:
+        case None:
+            return next(leaves)
+        case "constant", value:
+            return value
+        case "again", index:
+            return made[index]
+        case "object", kind, fields:
+            instance = object.__new__(kind)
+            if not hasattr(kind, "__dataclass_fields__"):
+                made.append(instance)
+            vars(instance).update(_build(fields, leaves, made))
+            return instance
+        case _, function, args:
+            return functools.partial(function, *_build(args, leaves, made))
+    kind, items = plan
+    if kind is dict:
+        return {key: _build(item, leaves, made) for key, item in items}
+    return kind(_build(item, leaves, made) for item in items)
+
+
+def _is_per_problem(leaf: Any) -> bool:
+    return np.shape(leaf)[1:] == (1, 1) or not np.shape(leaf)
+
+
+def uploaded(tree: Any, place: Place) -> Any:
+    """A copy of the tree with every array on the device, but for those with a value per problem."""
+    leaves: list[Any] = []
+    plan = _flatten(tree, leaves, {})
+    return _build(plan, (v if _is_per_problem(v) else put(place, v) for v in leaves), [])
+
+
+@dataclass(frozen=True)
+class _Packing:
+    """Results with a value per problem travel to the host together, in one vector per type."""
+
+    plan: Any
+    # For each leaf: its index among the arguments, or (dtype, shape) if packed, or else None.
+    slots: tuple[Any, ...]
+
+    @classmethod
+    def pack(cls, result: Any, given: list[Any]) -> tuple["_Packing", list[Any], dict[str, Any]]:
+        leaves: list[Any] = []
+        large: list[Any] = []
+        slots: list[Any] = []
+        small: dict[str, list[Any]] = {}
+        plan, unchanged = _flatten(result, leaves, {}), {id(v): k for k, v in enumerate(given)}
+        for leaf in leaves:
+            if id(leaf) in unchanged:  # JAX would copy it
+                slots.append(unchanged[id(leaf)])
+            elif _is_per_problem(leaf) and type(leaf) is DeviceArray:
+                slots.append((leaf.dtype.char, leaf.shape))
+                small.setdefault(leaf.dtype.char, []).append(leaf.ravel())
+            else:
+                slots.append(None)
+                large.append(leaf)
+        packs = {kind: np.concatenate(values) for kind, values in small.items()}
+        return cls(plan, tuple(slots)), large, packs
+
+    def unpack(self, large: list[Any], packs: dict[str, Any], given: list[Any]) -> Any:
+        rest, values = iter(large), {kind: fetch(pack) for kind, pack in packs.items()}
+
+        def leaf(slot: Any) -> Any:
+            if type(slot) is not tuple:
+                return next(rest) if slot is None else given[slot]
+            (kind, shape), size = slot, slot[1][0] if slot[1] else 1
+            value, values[kind] = values[kind][:size], values[kind][size:]
+            return value.reshape(shape)[()]
+
+        return _build(self.plan, map(leaf, self.slots), [])
+
+
+@contextmanager
+def _away_from_host() -> Iterator[None]:
+    token = resident.set(True)
+    try:
+        yield
+    finally:
+        resident.reset(token)
+
+
+@functools.cache
+def _jax() -> Any:
+    import jax
+
+    jax.tree_util.register_static(_Packing)
+    return jax
+
+
+@functools.lru_cache(maxsize=256)
+def _program(function: Callable[..., Any], plan: Any, place: Place) -> Any:
+    jax = _jax()
+
+    def run(leaves: list[Any]) -> Any:
+        given = [DeviceArray(leaf, place) for leaf in leaves]
+        # A GPU's default would round the matrix to ten bits.
+        with jax.default_matmul_precision("highest"), _away_from_host():
+            result = function(*_build(plan, iter(given), []))
+            packing, *results = _Packing.pack(result, given)
+        return packing, jax.tree.map(unwrapped, results)
+
+    run.__name__ = function.__name__
+    return jax.jit(run)
+
+
+def _call(function: Callable[..., Any], place: Place, args: Any, shapes_only: bool) -> Any:
+    leaves: list[Any] = []
+    program = _program(function, _flatten(args, leaves, {}), place)
+    run = program.eval_shape if shapes_only else program
+    packing, results = run([unwrapped(leaf) for leaf in leaves])
+    large, packs = _jax().tree.map(lambda data: DeviceArray(data, place), results)
+    if shapes_only:
+        packs = {kind: np.zeros(pack.shape, pack.dtype) for kind, pack in packs.items()}
+    return packing.unpack(large, packs, leaves)
+
+
+def compiled(function: Callable[..., Any], place: Place, *args: Any) -> Any:
+    """function(*args), with each result that has a value per problem brought to the host."""
+    if resident.get():
+        return function(*args)
+    if place.is_jax:
+        return _call(function, place, args, shapes_only=False)
+    with _away_from_host():
+        packing, large, packs = _Packing.pack(function(*args), [])
+    return packing.unpack(large, packs, [])
+
+
+def steadied(function: Callable[..., Any], place: Place, state: Any, *args: Any) -> Any:
+    """The state, widened to the shapes and types that function(state, *args)[0] settles on.
+
+    A first state is leaner than later ones, and would otherwise be compiled for separately.
+    """
+    changed = place.is_jax
+
+    def widened(old: Any, new: Any) -> Any:
+        nonlocal changed
+        dtype, on_device = place.nearest(np.result_type(new)), type(new) is DeviceArray
+        kept = (np.shape(old), getattr(old, "dtype", None), type(old) is DeviceArray)
+        if kept == (np.shape(new), dtype, on_device):
+            return old
+        changed = True
+        old = old if dtype.kind == "c" else old.real
+        if on_device:
+            return np.broadcast_to(place.array(old, dtype), new.shape)
+        return np.full(np.shape(new), fetch(old), dtype)[()]
+
+    while changed:
+        changed = False
+        state = map_leaves(widened, state, _call(function, place, (state, *args), True)[0])
+    return state

@@ -1,0 +1,93 @@
+"""A matrix of JAX, PyTorch, CuPy or another library of the array API standard."""
+
+from typing import Any
+
+import numpy as np
+
+from ampkit import checks
+from ampkit.compute import device
+from ampkit.compute import elementwise as ew
+from ampkit.compute.matrix import multiply
+from ampkit.compute.random import probe_generator
+from ampkit.compute.survey import Survey, probe_count
+from ampkit.compute.threads import split
+from ampkit.compute.types import Array
+from ampkit.operators.base import Operator
+from ampkit.operators.dense import Dense
+from ampkit.operators.explicit import Explicit
+from ampkit.operators.factorisation import Factorisation, from_matrix
+
+_MOST_ENTRIES_TO_SQUARE = 2**24  # at once
+
+
+def _forward(x: Array, matrix: Array) -> Array:
+    return multiply(x[:, 0], matrix.T)[:, None]
+
+
+def _adjoint(z: Array, matrix: Array) -> Array:
+    return multiply(z[:, 0].conj(), matrix).conj()[:, None]
+
+
+def _tally(part: Array, probes: Array) -> list[Array]:
+    squares, echo = ew.abs2(part), (probes @ part.T).conj() @ part
+    sums = [values.sum(axis=axis, keepdims=True) for axis in (1, 0) for values in (squares, part)]
+    return [*sums, echo]
+
+
+class Resident(Explicit):
+    """It stays on its device."""
+
+    place: device.Place
+
+    def __init__(self, matrix: Any) -> None:
+        matrix = checks.floating(checks.data("A", matrix))
+        if matrix.ndim != 2:
+            raise ValueError(f"A must be a matrix, found shape {matrix.shape}")
+        super().__init__(matrix.shape[:1], matrix.shape[1:], matrix.dtype)
+        self.matrix, self.place = matrix, matrix.place
+
+    def forward(self, x: Array) -> Array:
+        return device.compiled(_forward, self.place, device.put(self.place, x), self.matrix)
+
+    def adjoint(self, z: Array) -> Array:
+        return device.compiled(_adjoint, self.place, device.put(self.place, z), self.matrix)
+
+    def entries(self, rows: Any, columns: Any) -> Array:
+        return device.fetch(self.matrix[rows, columns])
+
+    def _measure(self) -> Survey:
+        (n, d), size = self.shape, self.matrix.size
+        probes = np.copysign(1, probe_generator().random((probe_count(size), d)) - 0.5)
+        probes = probes.astype(self.dtype)
+        # JAX squares on the fly. The others would make a second matrix.
+        ranges = split(n, 1 if self.place.is_jax else 1 + size // _MOST_ENTRIES_TO_SQUARE)
+        parts = [self.matrix[a:b] for a, b in ranges] if len(ranges) > 1 else [self.matrix]
+        tallies = [device.compiled(_tally, self.place, part, probes) for part in parts]
+        rows, row_sums, *rest = ([device.fetch(v) for v in vs] for vs in zip(*tallies, strict=True))
+        columns, column_sums, echo = (np.sum(v, 0, np.result_type(v[0], float)) for v in rest)
+        fourth = ew.abs2(echo / columns.sum()).sum() / len(probes)
+        by_row = (np.concatenate(values)[:, 0] * np.float64(1) for values in (rows, row_sums))
+        return Survey(next(by_row), columns[0], next(by_row), column_sums[0], float(fourth))
+
+    def _worthwhile_blocks(self) -> int:
+        # An accelerator reads gigabytes in the time that it takes to launch another block.
+        return super()._worthwhile_blocks() if self.matrix.is_on_cpu else 1
+
+    def _some_rows(self, start: int, end: int) -> "Resident":
+        return Resident(self.matrix[start:end])
+
+    def real_form(self) -> "Resident":
+        return Resident(np.concatenate([self.matrix.real, self.matrix.imag]))
+
+    def _times_diagonal(self, factors: Array) -> "Resident":
+        return Resident(self.matrix * factors.ravel())
+
+    def factorise(self) -> Factorisation:
+        return from_matrix(self, self.matrix)
+
+    def to_dense(self) -> Array:
+        return device.fetch(self.matrix).copy()
+
+    def _moved(self, place: device.Place | None) -> Operator:
+        matrix = device.put(place, self.matrix)
+        return Dense(matrix) if place is None else Resident(matrix)
