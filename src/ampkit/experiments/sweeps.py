@@ -52,8 +52,8 @@ def sweep(
     path
         A file (JSON Lines) to which each trial is added as it finishes. The same call resumes it.
     jobs
-        Worker processes, as joblib counts them. By default, one per core or what
-        `joblib.parallel_config` says.
+        Worker processes, as joblib counts them. By default, what `joblib.parallel_config` says,
+        or else the workers of an open Dask client, or else one per core.
     progress
         Whether to show a progress bar.
     rng

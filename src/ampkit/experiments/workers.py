@@ -8,6 +8,7 @@ import joblib
 from joblib.parallel import LokyBackend, get_active_backend
 
 from ampkit.compute import threads
+from ampkit.compute.cluster import current_client
 
 
 def _call(function: Callable[..., Any], arguments: tuple[Any, ...], one_thread: bool) -> Any:
@@ -18,10 +19,14 @@ def _call(function: Callable[..., Any], arguments: tuple[Any, ...], one_thread: 
 def as_finished(
     function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], jobs: int | None
 ) -> Iterator[Any]:
-    """function(*arguments) for each of `calls`, in any order, on joblib's active backend."""
+    """function(*arguments) for each of `calls`, in any order, on joblib's backend or Dask's."""
     if not calls:
         return
     backend, configured = get_active_backend()
+    if jobs is None and not configured and current_client() is not None:
+        with joblib.parallel_config(backend="dask", n_jobs=-1):
+            yield from as_finished(function, calls, jobs)
+        return
     workers = min(joblib.effective_n_jobs(jobs or configured or -1), len(calls))
     one_thread = workers > 1 and not isinstance(backend, LokyBackend)
     if isinstance(backend, LokyBackend):

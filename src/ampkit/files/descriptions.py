@@ -14,6 +14,7 @@ import numpy as np
 from ampkit import channels, layers, operators, priors
 from ampkit.compute.tree import evolve
 from ampkit.operators import algebra
+from ampkit.operators.streamed import Panelled
 
 _PUBLIC: dict[str, Any] = {
     f"{module.__name__.removeprefix('ampkit.')}.{name}": getattr(module, name)
@@ -102,6 +103,8 @@ class Described:
 def describe(model: Any) -> Described:
     if isinstance(model, Described):
         return model
+    if isinstance(model, Panelled):
+        model = operators.Dense(model.to_dense())
     kind = type(model)
     if not isinstance(model, priors.Prior | channels.Channel | layers.Layer | operators.Operator):
         return Described("code", getattr(model, "__name__", kind.__name__))
