@@ -55,7 +55,8 @@ def run(
         solver.operator.factorisation(real_form=is_folded(solver.operator, state.estimate.signal.x))
     solver, state = device.uploaded((solver, state), y.place)
     undamped = ew.average(np.zeros((len(y), 1, 1), real)) if y.place.is_jax else None
-    state = device.steadied(advance, y.place, state, solver, None)
+    for damping in (None, undamped):  # damping would keep the first links' complex type
+        state = device.steadied(advance, y.place, state, solver, damping)
     return loop.run(
         solver, state, replace(settings, drop_share=1), observe, partial(_step, undamped)
     )

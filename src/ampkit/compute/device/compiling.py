@@ -75,11 +75,13 @@ class _Packing:
     """Results with a value per problem travel to the host together, in one vector per type."""
 
     plan: Any
-    # For each leaf: its index among the arguments, or (dtype, shape) if packed, or else None.
+    # For each leaf: its index among the arguments, a constant, (dtype, shape) if packed, or None.
     slots: tuple[Any, ...]
 
     @classmethod
-    def pack(cls, result: Any, given: list[Any]) -> tuple["_Packing", list[Any], dict[str, Any]]:
+    def pack(
+        cls, result: Any, place: Place, given: list[Any]
+    ) -> tuple["_Packing", list[Any], dict[str, Any]]:
         leaves: list[Any] = []
         large: list[Any] = []
         slots: list[Any] = []
@@ -88,7 +90,10 @@ class _Packing:
         for leaf in leaves:
             if id(leaf) in unchanged:  # JAX would copy it
                 slots.append(unchanged[id(leaf)])
-            elif _is_per_problem(leaf) and type(leaf) is DeviceArray:
+            elif type(leaf) in (float, complex):  # a placeholder, which must not widen any type
+                slots.append(leaf)
+            elif _is_per_problem(leaf):
+                leaf = put(place, leaf)
                 slots.append((leaf.dtype.char, leaf.shape))
                 small.setdefault(leaf.dtype.char, []).append(leaf.ravel())
             else:
@@ -102,7 +107,7 @@ class _Packing:
 
         def leaf(slot: Any) -> Any:
             if type(slot) is not tuple:
-                return next(rest) if slot is None else given[slot]
+                return next(rest) if slot is None else given[slot] if type(slot) is int else slot
             (kind, shape), size = slot, slot[1][0] if slot[1] else 1
             value, values[kind] = values[kind][:size], values[kind][size:]
             return value.reshape(shape)[()]
@@ -136,7 +141,7 @@ def _program(function: Callable[..., Any], plan: Any, place: Place) -> Any:
         # A GPU's default would round the matrix to ten bits.
         with jax.default_matmul_precision("highest"), _away_from_host():
             result = function(*_build(plan, iter(given), []))
-            packing, *results = _Packing.pack(result, given)
+            packing, *results = _Packing.pack(result, place, given)
         return packing, jax.tree.map(unwrapped, results)
 
     run.__name__ = function.__name__
@@ -160,9 +165,12 @@ def compiled(function: Callable[..., Any], place: Place, *args: Any) -> Any:
         return function(*args)
     if place.is_jax:
         return _call(function, place, args, shapes_only=False)
+    leaves: list[Any] = []
     with _away_from_host():
-        packing, large, packs = _Packing.pack(function(*args), [])
-    return packing.unpack(large, packs, [])
+        _flatten(result := function(*args), leaves, {})
+        given = [leaf for leaf in leaves if type(leaf) is not DeviceArray]
+        packing, large, packs = _Packing.pack(result, place, given)
+    return packing.unpack(large, packs, given)
 
 
 def steadied(function: Callable[..., Any], place: Place, state: Any, *args: Any) -> Any:
@@ -175,8 +183,8 @@ def steadied(function: Callable[..., Any], place: Place, state: Any, *args: Any)
     def widened(old: Any, new: Any) -> Any:
         nonlocal changed
         dtype, on_device = place.nearest(np.result_type(new)), type(new) is DeviceArray
-        kept = (np.shape(old), getattr(old, "dtype", None), type(old) is DeviceArray)
-        if kept == (np.shape(new), dtype, on_device):
+        kept = (np.shape(old), getattr(old, "dtype", "?"), type(old) is DeviceArray)
+        if type(new) in (float, complex) or kept == (np.shape(new), dtype, on_device):
             return old
         changed = True
         old = old if dtype.kind == "c" else old.real
