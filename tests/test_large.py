@@ -16,6 +16,7 @@ from ampkit.compute import storage
 from ampkit.files import hdf5, npy
 from ampkit.operators import convert
 from ampkit.operators.streamed import Panelled
+from ampkit.sklearn import AMPRegressor
 
 N, D = 301, 403
 PRIOR = priors.BernoulliGaussian(0.1)
@@ -210,3 +211,26 @@ def test_the_command_streams(route, tmp_path, monkeypatch):
         words = ["recover", str(source), str(tmp_path / "y.npy"), "-o", str(out), *extra]
         assert CliRunner().invoke(app, words).exit_code == 0
         assert ak.relative_error(np.load(out).ravel("F"), expected) < (1e-3 if extra else 1e-9)
+
+
+def test_fortran_order_in_memory_takes_one_pass(compile_everything, monkeypatch):
+    A, _, y = problem()
+    options = {"max_iter": 6, "tol": 0, "damping": 0.1, "prior": PRIOR}
+    expected, products, forward = ak.recover(A, y, **options), [], passes.forward
+    compile_everything()
+    monkeypatch.setattr(passes, "forward", lambda *args: products.append(1) or forward(*args))
+    assert_same(ak.recover(np.asfortranarray(A), y, **options), expected)
+    assert len(products) == 1
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_an_estimator_uses_genotypes_as_stored(intercept, monkeypatch):
+    monkeypatch.setattr("ampkit.regression._MOST_ENTRIES_TO_DENSIFY", 0)
+    monkeypatch.setattr("ampkit.regression._MOST_WORK_FOR_COVARIANCE", 0)
+    G, _, y = genotypes(N, 100)
+    stored, copied = (
+        AMPRegressor(PRIOR, fit_intercept=intercept).fit(X, y + 3) for X in (G, 1.0 * G)
+    )
+    assert stored._design.matrix is None
+    np.testing.assert_allclose(stored.coef_, copied.coef_, atol=1e-3)
+    np.testing.assert_allclose(stored.predict(G), copied.predict(1.0 * G), atol=1e-2)

@@ -9,7 +9,11 @@ from scipy import linalg, sparse, special
 
 from ampkit import operators
 from ampkit.channels import Channel
+from ampkit.compute.matrix import multiply
 from ampkit.compute.types import Array
+from ampkit.operators.convert import as_stored
+from ampkit.operators.restriction import Restricted
+from ampkit.operators.standardized import Standardized
 from ampkit.priors import BernoulliGaussian, Entrywise, Gaussian
 from ampkit.recovery import recover
 from ampkit.results import Result
@@ -25,6 +29,11 @@ def _is_sparse(X: Any) -> bool:
     return sparse.issparse(X)
 
 
+def product(X: Any, coefficients: Array) -> Array:
+    """X @ coefficients, without NumPy's float64 copy of a narrow X."""
+    return X @ coefficients if _is_sparse(X) else multiply(coefficients[None], X.T)[0]
+
+
 class Design:
     """The columns of X that vary, centred and scaled on request.
 
@@ -34,6 +43,13 @@ class Design:
 
     def __init__(self, X: Any, centre: bool, standardize: bool, drop_mean: bool) -> None:
         self.samples, self._drop_mean = X.shape[0], drop_mean
+        self.matrix: Array = None
+        self.operator: Any = None
+        is_large = X.size > max(_MOST_ENTRIES_TO_DENSIFY, _MOST_WORK_FOR_COVARIANCE / min(X.shape))
+        if is_large and X.dtype != float and not _is_sparse(X):
+            self._use_as_stored(X, centre, standardize)
+            return
+        X = X.astype(float, copy=False)
         if _is_sparse(X):
             X = (
                 X.toarray()
@@ -48,15 +64,26 @@ class Design:
             sizes = np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
         self.kept = np.flatnonzero(sizes > (1e-7 if _is_sparse(X) else 1e-14) * np.abs(self.means))
         self.scales = sizes[self.kept] if standardize else np.ones(len(self.kept))
-        self.matrix: Array = None
         if not len(self.kept):
-            self.operator: Any = None
-        elif _is_sparse(X):
+            return
+        if _is_sparse(X):
             self._sparse = X[:, self.kept]
             self.operator = operators.FromFunctions(self._forward, self._adjoint, len(self.kept))
         else:
             self.matrix = self.project(X.take(self.kept, axis=1) / self.scales)
             self.operator = operators.Dense(self.matrix)
+
+    def _use_as_stored(self, X: Array, centre: bool, standardize: bool) -> None:
+        """The same operator with no copy of X, which in float64 would be several times larger."""
+        whole = operators.standardized(X, centre=centre, scale=standardize, dtype=float)
+        self.means, self.kept = whole.means, np.flatnonzero(whole.weights)
+        self.scales, operator = whole.scales[self.kept], whole
+        if self._drop_mean:  # `project` only shifts the other rows
+            shift = self.means + (X[0] - self.means) / (self.samples**0.5 + 1)
+            operator = Standardized(as_stored(X[1:], float), shift, whole.scales, whole.weights)
+        if len(self.kept):
+            is_whole = len(self.kept) == X.shape[1]
+            self.operator = operator if is_whole else Restricted(operator, self.kept)
 
     def project(self, centred: Array) -> Array:
         """Reflect the constant vector onto the first row (Householder), and drop that row."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from ampkit import doubts
 from ampkit.compute import elementwise as ew
+from ampkit.compute.matrix import MOST_LANES
 from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
 from ampkit.observers import Observer
@@ -101,7 +102,9 @@ def build_solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
         if prepared.channel.is_symmetric:
             blocks = A.blocks(_PHASELESS_BLOCKS)
         elif not layered:  # every block would cross the layers again
-            blocks = A.blocks(1)
+            # A pass by columns is a kernel's. For BLAS, blocks of rows are better in any order.
+            by_blas = prepared.joint is not None or len(prepared.unit) > MOST_LANES
+            blocks = A.blocks(2 if A.by_columns and by_blas else 1)
     return Solver(name, A, tuple(blocks), exchanges[name], prepared.learn, automatic, solves)
 
 

@@ -21,9 +21,9 @@ import ampkit as ak
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
-from ampkit.regression import Design, fit_blend
+from ampkit.regression import Design, fit_blend, product
 
-_INPUT = {"accept_sparse": "csr", "dtype": np.float64}
+_INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float16, np.int8, np.uint8, np.bool_]}
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _linear(self, X: Any) -> tuple[Any, Array]:
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **_INPUT)
-        return X, X @ self.coef_.ravel() + self.intercept_
+        return X, product(X, self.coef_.ravel()) + self.intercept_
 
     def _uncertainty(self, X: Any) -> Array:
         """The posterior variance of X @ coef_."""

@@ -13,6 +13,7 @@ from ampkit.compute.types import Array
 from ampkit.operators.base import Operator
 from ampkit.operators.explicit import LARGEST_TO_FACTORISE, Explicit
 from ampkit.operators.factorisation import Factorisation, from_matrix
+from ampkit.operators.lookahead import sweep_transposed
 
 
 class Dense(Explicit):
@@ -25,6 +26,11 @@ class Dense(Explicit):
         super().__init__(matrix.shape[:1], matrix.shape[1:], matrix.dtype)
         self.matrix = matrix
         self._compiles = matrix.size >= passes.MIN_ENTRIES and passes.has_contiguous_rows(matrix)
+        self.by_columns = (
+            matrix.size >= passes.MIN_ENTRIES
+            and not self._compiles
+            and passes.has_contiguous_rows(matrix.T)
+        )
 
     def forward(self, x: Array) -> Array:
         return passes.forward(self.matrix, x)
@@ -36,6 +42,9 @@ class Dense(Explicit):
         results = passes.try_sweep(self.matrix, x, formula, *args) if self._compiles else None
         return results or super().sweep(x, formula, *args)
 
+    def sweep_columns(self, z: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
+        return sweep_transposed(Dense(self.matrix.T), z, formula, *args)
+
     def _measure(self) -> Survey:
         return survey(self.matrix)
 
@@ -44,7 +53,7 @@ class Dense(Explicit):
 
     def _some_rows(self, start: int, end: int) -> "Dense":
         block = Dense(self.matrix[start:end])
-        block._compiles = self._compiles
+        block._compiles, block.by_columns = self._compiles, False
         return block
 
     def real_form(self) -> "Dense":

@@ -30,7 +30,7 @@ class Explicit(Operator):
     def _measure(self) -> Survey: ...
 
     def _some_rows(self, start: int, end: int) -> Operator:
-        """Needed unless the matrix is read `by_columns`."""
+        """Needed only of a matrix that is split into `blocks`."""
         raise NotImplementedError
 
     def check_finite(self, found: Survey) -> None:
@@ -90,7 +90,7 @@ class Explicit(Operator):
 
     def blocks(self, at_least: int) -> list[Operator]:
         count = max(at_least, self._worthwhile_blocks())
-        if count == 1 or self.by_columns or self.has_orthogonal_columns:
+        if count == 1 or (self.by_columns and at_least == 1) or self.has_orthogonal_columns:
             return [self]
         return [self._block(*part) for part in threads.split(self.shape[0], count)]
 

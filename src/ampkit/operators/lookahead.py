@@ -14,6 +14,19 @@ from ampkit.operators.base import Operator
 Forecast = Callable[..., tuple[Any, ...]]
 
 
+def _by_column(back: Array, formula: Formula, flips: bool, *args: Any) -> tuple[Array, ...]:
+    x, *rest = formula(back.conjugate() if flips else back, *args)
+    sent = x + 0j if ew.is_complex(back) else x
+    return sent.conjugate() if flips else sent, x, *rest
+
+
+def sweep_transposed(stored: Operator, z: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
+    """`sweep_columns` of the matrix whose transpose is `stored`."""
+    flips = stored.dtype.kind == "c"
+    image, _, *results = stored.sweep(z.conj() if flips else z, _by_column, formula, flips, *args)
+    return image.conj() if flips else image, *results
+
+
 class Lookahead(Operator):
     """While a column is at hand for A^H s, it finds that entry of the next x and adds to A x.
 

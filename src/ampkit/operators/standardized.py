@@ -68,13 +68,13 @@ class Standardized(Panelled):
         self, original: Streamed | Transposed, means: Array, scales: Array, weights: Array
     ) -> None:
         super().__init__(original.output_shape, original.input_shape, original.dtype)
-        self._original, self.means, self.scales, self._weights = original, means, scales, weights
+        self._original, self.means, self.scales, self.weights = original, means, scales, weights
         self.by_columns = original.by_columns
 
     def _like(self, values: Array) -> tuple[Array, Array]:
         """The means and weights, in the precision of a product with these values."""
         real = np.result_type(values.real, self.dtype)
-        return tuple(v.astype(real, copy=False)[None, None] for v in (self.means, self._weights))
+        return tuple(v.astype(real, copy=False)[None, None] for v in (self.means, self.weights))
 
     @staticmethod
     def _total(values: Array) -> Array:
@@ -103,15 +103,15 @@ class Standardized(Panelled):
         return image - self._total(weighted * means), *results
 
     def _measure(self) -> Survey:
-        return self._original.measure(self.dtype, (self.means[None], self._weights[None]))
+        return self._original.measure(self.dtype, (self.means[None], self.weights[None]))
 
     def entries(self, rows: Any, columns: Any) -> Array:
         values = self._original.entries(rows, columns) - self.means[columns]
-        return (values * self._weights[columns]).astype(self.dtype, copy=False)
+        return (values * self.weights[columns]).astype(self.dtype, copy=False)
 
     def _worthwhile_blocks(self) -> int:
         return self._original._worthwhile_blocks()
 
     def _some_rows(self, start: int, end: int) -> Operator:
         rows: Any = self._original._some_rows(start, end)
-        return Standardized(rows, self.means, self.scales, self._weights)
+        return Standardized(rows, self.means, self.scales, self.weights)

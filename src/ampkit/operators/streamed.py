@@ -7,7 +7,6 @@ import numpy as np
 
 from ampkit.compute import matrix as passes
 from ampkit.compute import memory, panels, threads
-from ampkit.compute.elementwise import is_complex
 from ampkit.compute.fusion import Formula
 from ampkit.compute.storage import Store
 from ampkit.compute.survey import Survey, summarise
@@ -16,6 +15,7 @@ from ampkit.layout import grid
 from ampkit.operators.base import Operator
 from ampkit.operators.explicit import ALL, LARGEST_TO_FACTORISE, Explicit
 from ampkit.operators.factorisation import Factorisation, from_gram
+from ampkit.operators.lookahead import sweep_transposed
 
 _BATCH_ENTRIES = 2**22
 _MOST_BATCHES = 1000  # for a Gram matrix: conjugate gradients take about as many passes
@@ -35,6 +35,10 @@ class Panelled(Explicit):
             images = tall.forward(units.reshape(-1, *grid(tall.input_shape)))
             gram[:, start:end] = tall.adjoint(images).reshape(-1, short).T
         return from_gram(even, gram)
+
+    def blocks(self, at_least: int) -> list[Operator]:
+        # Each block of rows would have to read every column.
+        return [self] if self.by_columns else super().blocks(at_least)
 
     def to_dense(self) -> Array:
         needed = 2 * self.shape[0] * self.shape[1] * self.dtype.itemsize
@@ -105,16 +109,6 @@ class Streamed(Panelled):
         return Streamed(self._store, self.dtype, (self._start + start, self._start + end))
 
 
-def _conjugate(values: Array) -> Array:
-    return values.conjugate() if is_complex(values) else values
-
-
-def _by_column(back: Array, formula: Formula, flips: bool, *args: Any) -> tuple[Array, ...]:
-    x, *rest = formula(_conjugate(back) if flips else back, *args)
-    sent = x + 0j if is_complex(back) else x
-    return _conjugate(sent) if flips else sent, x, *rest
-
-
 class Transposed(Panelled):
     """A matrix that is stored column by column."""
 
@@ -125,7 +119,7 @@ class Transposed(Panelled):
         self._stored = stored
 
     def _flip(self, values: Array) -> Array:
-        return _conjugate(values) if self.dtype.kind == "c" else values
+        return values.conj() if self.dtype.kind == "c" else values
 
     def forward(self, x: Array) -> Array:
         return self._flip(self._stored.adjoint(self._flip(x)))
@@ -134,9 +128,7 @@ class Transposed(Panelled):
         return self._flip(self._stored.forward(self._flip(z)))
 
     def sweep_columns(self, z: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
-        flips = self.dtype.kind == "c"
-        image, _, *results = self._stored.sweep(self._flip(z), _by_column, formula, flips, *args)
-        return self._flip(image), *results
+        return sweep_transposed(self._stored, z, formula, *args)
 
     def _measure(self) -> Survey:
         return self.measure(self.dtype, None)
