@@ -4,6 +4,7 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.random import normal, probe_generator
+from ampkit.compute.stack import in_chunks, joined
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.layout import grid
@@ -19,14 +20,12 @@ _UNMEASURED = 1e5  # an entry's noise over the signal's power
 _FEW = 10  # degrees of freedom
 
 
-def _spectral_variation(A: Operator) -> float:
+def _spectral_variation(A: Operator) -> Array:
     """The squared coefficient of variation of the eigenvalues of A A^H, by one probe."""
     probe = normal(probe_generator(), (1, *grid(A.output_shape)), A.dtype)
     echo = A.forward(A.adjoint(probe / A.gain))
-    sizes = [
-        ew.average(ew.inner(a, b)).item() for a, b in [(echo, echo), (probe, probe), (probe, echo)]
-    ]
-    return float(sizes[0] * sizes[1] / sizes[2] ** 2 - 1)
+    sizes = [ew.average(ew.inner(a, b)) for a, b in [(echo, echo), (probe, probe), (probe, echo)]]
+    return sizes[0] / sizes[2] * (sizes[1] / sizes[2]) - 1
 
 
 def _hidden_error(signal: Belief, noise: Array, fitted: Array, power: Array) -> Array:
@@ -69,7 +68,7 @@ def _unidentified(
     spare = problem.count - fitted
     if "channel.var" in solver.learn and np.any(nearly_exact := spare < _FEW + 0.2 * problem.count):
         # With no measurements to spare, only the spread of A's spectrum tells noise from signal.
-        variation = min(_spectral_variation(A), 1.0) * problem.count
+        variation = np.minimum(_spectral_variation(A), 1.0) * problem.count
         blind = (spare < _FEW) | (nearly_exact & (variation < 2 * _FEW))
         least = np.maximum(least, blind * power * _FEW / np.maximum(variation, 3 * _FEW))
     return least.astype(power.dtype)
@@ -83,31 +82,49 @@ def _unexplained(outcome: Outcome, gain: float) -> Array:
     return residual / gain * (residual > 30 * (noise + gain * claimed))
 
 
-def _swap_doubt(matrix: Array, signal: Belief) -> Array:
+def _nearest_columns(matrix: Array, wanted: Array) -> tuple[Array, ...]:
+    """For one matrix or several: the columns' norms and, for each one that is wanted, the other
+    column that is most nearly parallel to it and their cosine.
+    """
+    matrices = np.array(matrix, ndmin=3, copy=None)
+    norms = np.linalg.norm(matrices, axis=1)
+    norms = np.maximum(norms, 1e-12 * norms.max(axis=1, keepdims=True))
+    twin, cosine = np.zeros(norms.shape, int), np.zeros(norms.shape)
+    for some in np.array_split(wanted, 1 + len(wanted) // _MOST_SWAPS):
+        products = np.abs(matrices[..., some].conj().mT @ matrices) / norms[:, None]
+        products[:, np.arange(len(some)), some] = 0
+        twin[:, some] = products.argmax(axis=2)
+        cosine[:, some] = products.max(axis=2) / norms[:, some]
+    return norms, twin, cosine
+
+
+def _swap_doubt(A: Operator, signal: Belief) -> Array:
     """The variance from weight having gone to the wrong one of two nearly parallel columns.
 
     EP settles on one of the two modes, and does not see the other.
     """
-    norms = np.linalg.norm(matrix, axis=0)
-    norms = np.maximum(norms, 1e-12 * norms.max())
-    columns, doubt = matrix / norms, np.zeros(signal.x.shape).reshape(len(signal.x), -1)
-    xs, precisions = (
-        np.broadcast_to(v, signal.x.shape).reshape(doubt.shape)
-        for v in (signal.x, signal.precision)
+    batch = len(signal.x)
+    x, precision = (
+        np.broadcast_to(v, signal.x.shape).reshape(batch, -1) for v in (signal.x, signal.precision)
     )
-    for x, precision, added in zip(xs, precisions, doubt, strict=True):
-        found = np.flatnonzero(ew.abs2(x) * precision > 4)[:_MOST_SWAPS]
-        cosines = np.abs(columns[:, found].conj().T @ columns)
-        cosines[np.arange(len(found)), found] = 0
-        twin, cosine = cosines.argmax(axis=1), cosines.max(axis=1)
-        moved = np.maximum(np.abs(x[found]) * norms[found] - np.abs(x[twin]) * norms[twin], 0) ** 2
-        evidence = 0.5 * moved * np.median(precision / norms**2) * (1 - cosine**2)
-        # The evidence is discounted, since the search for the better mode can itself fail.
-        moved *= (cosine > 0.8) / (1 + np.exp(np.minimum(evidence / 2, 700)))
-        np.add.at(
-            added, np.append(found, twin), np.tile(moved, 2) / norms[np.append(found, twin)] ** 2
-        )
-    return doubt.reshape(signal.x.shape).astype(signal.x.real.dtype)
+    found = ew.abs2(x) * precision > 4
+    found &= found.cumsum(axis=1) <= _MOST_SWAPS
+
+    def nearest(chunk: slice) -> tuple[Array, ...]:
+        wanted = np.flatnonzero(found[chunk].any(axis=0))
+        return _nearest_columns(A.dense_form(False, chunk), wanted)
+
+    entries = max(A.shape) * A.shape[1]
+    parts = [nearest(slice(None))] if A.is_shared else in_chunks(nearest, batch, entries)
+    norms, twin, cosine = joined(parts)
+    weight, pair = np.abs(x) * norms, (np.arange(batch)[:, None], twin)
+    moved = np.maximum(weight - weight[pair], 0) ** 2 * found
+    typical = np.median(precision / norms**2, axis=1, keepdims=True)
+    evidence = 0.5 * moved * typical * (1 - cosine**2)
+    # The evidence is discounted, since the search for the better mode can itself fail.
+    moved *= (cosine > 0.8) / (1 + np.exp(np.minimum(evidence / 2, 700)))
+    np.add.at(moved, pair, moved.copy())
+    return (moved / norms**2).reshape(signal.x.shape).astype(signal.x.real.dtype)
 
 
 def weigh(
@@ -130,7 +147,7 @@ def weigh(
 
     torn = solver.solves_least_squares and estimate.prior.parts[0].is_multimodal
     if torn and solver.name == "ep":
-        var = np.maximum(var, _swap_doubt(A.dense_form(real_form=False), signal))
+        var = np.maximum(var, _swap_doubt(A, signal))
 
     if estimate.channel.is_symmetric:
         lost = (ew.average(var) > 0.1 * power).ravel()
@@ -141,7 +158,7 @@ def weigh(
             status[(distinct < 1.1 * fitted.ravel() + 1) & ~lost] = Status.AMBIGUOUS
     crossed = [layer.W for layer in estimate.prior.parts[1]] + [A] * (solver.name == "gamp")
     # One variance for all of x, or of a phaseless z, is blind to local defects.
-    blind = (torn and solver.name == "vamp" and A.has_twin_columns) or (
+    blind = (torn and solver.name == "vamp" and A.has_twin_columns) | (
         estimate.channel.is_symmetric and A.is_spiky
     )
     if (
@@ -149,9 +166,10 @@ def weigh(
         and solver.solves_least_squares
         and problem.readings.observed is not None
     ):
-        blind = blind or A.is_spiky  # a missing row then hides particular entries
-    if blind or any(W.correlation > MOST_CORRELATION for W in crossed):
-        status[:] = Status.UNSUITABLE_MATRIX
+        blind = blind | A.is_spiky  # a missing row then hides particular entries
+    for W in crossed:
+        blind = blind | (W.correlation > MOST_CORRELATION)
+    status[np.broadcast_to(blind, status.shape)] = Status.UNSUITABLE_MATRIX
     unfounded = np.isin(status, UNFOUNDED)
     if unfounded.any():  # claim no more than was known before
         var = np.where(unfounded[:, None, None], np.maximum(var, power), var)

@@ -166,7 +166,7 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     gain = operator.gain
 
     # Balance x and z about 1. A power of two changes no digit.
-    given_power = gain * prior.power
+    given_power = gain * operator.scales**2 * prior.power
     size = np.full((len(y), 1, 1), given_power**0.5)
     if channel.degree:
         peak = np.abs(y).max(axis=(1, 2), keepdims=True).astype(float)
@@ -174,12 +174,12 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
     elif (seen := channel.power(y.astype(np.result_type(y, float)))) is not None:
         size = np.where(ew.average(seen) > 0, ew.average(seen) ** 0.5, size)
     _check_range("y", size, float)
-    _check_range("x", size / gain**0.5, dtype)
+    _check_range("x", size / (gain**0.5 * operator.scales), dtype)
     unit = np.exp2(np.rint(np.log2(size / gain**0.25)))
     if joint is not None:  # the columns are mixed, so they need one unit
         unit[:] = np.exp2(np.rint(np.log2(unit).mean()))
     y = y * (unit**-channel.degree).astype(dtype)
-    working_prior, working_channel = prior.scaled(1 / unit), channel.scaled(1 / unit)
+    working_prior, working_channel = prior.scaled(operator.scales / unit), channel.scaled(1 / unit)
 
     count = (
         np.full(unit.shape, y[0].size) if observed is None else observed.sum((1, 2), keepdims=True)
@@ -208,6 +208,7 @@ def prepare(A: Any, y: Any, prior: Any, channel: Any, mask: Any, learn: Any) -> 
         *_per_problem((working_prior, working_channel, power, count), len(y), dtype),
         np.result_type(dtype, 1j) if is_complex else dtype,
     )
+    unit = unit / operator.scales
     return Prepared(
         operator, problem, prior, channel, frozenset(names), unit, batched, joint, image
     )

@@ -16,7 +16,7 @@ from ampkit.compute.tree import take
 from ampkit.compute.types import Array, Seed
 from ampkit.layout import to_grid
 from ampkit.observers import observer
-from ampkit.operators import Operator, as_operator
+from ampkit.operators import Operator, Stack, as_operator
 from ampkit.operators.algebra import whitened
 from ampkit.operators.norms import MOST_CORRELATION
 from ampkit.preparation import Prepared, prepare
@@ -29,6 +29,7 @@ from ampkit.solvers.spectral import Request
 from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.state import Solver, State
 from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
+from ampkit.stacking import Stacking
 from ampkit.support import Support
 
 
@@ -112,11 +113,19 @@ def recover(
     A = as_operator(A, y := checks.data("y", y))
     home = A.place or device.place(y)
     watch = callback and (lambda now: callback(delivered(now, home)))
-    if support is not None:
+    restated: Stacking | Support | None = None
+    if isinstance(A, Stack):
+        if support is not None:
+            raise ValueError("support cannot be used with a Stack: leave those columns out")
+        restated = Stacking(A, y, mask, prior)
+        y, mask = restated.y, restated.mask
+    elif support is not None:
         if isinstance(prior, Prior) and (prior.rows or prior.marginal()) is not prior:
             raise ValueError(f"support needs a prior on single entries or rows, found {prior}")
-        support = Support(A, support)
-        A, init, watch = support.operator, support.start(init), watch and support.watched(watch)
+        restated = Support(A, support)
+    if restated is not None:
+        A, init = restated.operator, restated.start(init)
+        watch = watch and restated.watched(watch)
     request = Request(preprocess, False, settings.damping is None, _seed(rng))
 
     def attempt(A: Operator) -> Result:
@@ -134,7 +143,7 @@ def recover(
     # With tol=0 the user asked for a number of iterations, and got it.
     expected = {Status.CONVERGED, Status.MAX_ITER} if tol == 0 else {Status.CONVERGED}
     _warn(np.asarray(result.status), expected)
-    return delivered(result if support is None else support.result(result), home)
+    return delivered(result if restated is None else restated.result(result), home)
 
 
 def spectral(
@@ -152,6 +161,8 @@ def spectral(
     a `ConvergenceWarning`.
     """
     checks.instance("channel", channel, Channel, "channels.Magnitude()")
+    if stacking := Stacking(A, y, mask) if isinstance(A, Stack) else None:
+        A, y, mask = stacking.operator, stacking.y, stacking.mask
     prepared = prepare(A, y, None, channel, mask, learn=False)
     white = whitened(prepared.operator)
     operator = white or prepared.operator
@@ -160,11 +171,13 @@ def spectral(
     x = np.concatenate([one.x if white is None else white.signal(one.x) for one in found])
     overlap, eigenvalue = np.array([(one.overlap, one.eigenvalue) for one in found]).T
     status = np.where(overlap > 0, Status.CONVERGED, Status.BELOW_THRESHOLD)
-    if not operator.has_orthogonal_columns and operator.correlation > MOST_CORRELATION:
-        status[:], overlap[:] = Status.UNSUITABLE_MATRIX, 0
+    if not operator.has_orthogonal_columns:
+        unsuitable = np.broadcast_to(operator.correlation > MOST_CORRELATION, status.shape)
+        status[unsuitable], overlap[unsuitable] = Status.UNSUITABLE_MATRIX, 0
     _warn(status if prepared.batched else status[0], {Status.CONVERGED})
     x = prepared.signal(x * upright_phase(x))
     result = SpectralResult(x, prepared.each(overlap), prepared.each(eigenvalue))
+    result = result if stacking is None else stacking.spectral_result(result)
     return delivered(result, prepared.operator.place or device.place(y))
 
 
@@ -227,7 +240,7 @@ def _start(
 
 
 def _warn(status: Array, expected: set[Status]) -> None:
-    for kind in sorted(set(map(Status, status.ravel())) - expected):
+    for kind in sorted(set(map(Status, set(status.ravel().tolist()))) - expected):
         which = ""
         if status.ndim:
             failed = np.flatnonzero(status == kind)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ampkit.compute import covariance as cov
 from ampkit.compute import elementwise as ew
-from ampkit.compute.tree import evolve, map_leaves, take
+from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array
 from ampkit.layout import from_grid
 from ampkit.preparation import Prepared
@@ -24,12 +24,17 @@ def upright_phase(x: Array) -> Array:
 def _fitted(prepared: Prepared, owner: str, given: Any, model: Any) -> tuple[Any, ...]:
     """The user's model with the learned parameters, for each problem; held ones stay exact."""
     learned = {n: getattr(model, n) for n in model.learnable if f"{owner}.{n}" in prepared.learn}
+    batch = len(prepared.unit)
+    if not learned:
+        return (given,) * batch
 
-    def single(k: int) -> Any:
-        values = {n: map_leaves(lambda a: take(a, k).item(), value) for n, value in learned.items()}
-        return evolve(given, **values)
+    def each(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return zip(*map(each, value), strict=True)
+        return np.ravel(value).tolist() * (batch // np.size(value))
 
-    return tuple(map(single, range(len(prepared.unit))))
+    columns = zip(*map(each, learned.values()), strict=True)
+    return tuple(evolve(given, **dict(zip(learned, values, strict=True))) for values in columns)
 
 
 def _fitted_images(given: Any, estimate: Any, batch: int) -> tuple[Any, ...]:
@@ -62,7 +67,8 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
     priors = tuple(map(prepared.prior.with_latent, latents))
     if prepared.image is not None:
         priors = _fitted_images(prepared.image, estimate, len(unit))
-    channels = _fitted(prepared, "channel", prepared.channel, estimate.channel.scaled(unit))
+    channel = estimate.channel.scaled(unit * prepared.operator.scales)
+    channels = _fitted(prepared, "channel", prepared.channel, channel)
     result = Result(
         x=layers[-1],
         var=layer_var[-1],

@@ -103,6 +103,8 @@ class Result:
         arrays = tuple(map(device.fetch, arrays))
         if not np.ndim(self.status):
             return function(self.prior, *arrays)
+        if all(prior is self.prior[0] for prior in self.prior):
+            return function(self.prior[0], *arrays)
         parts = [
             function(prior, *(a[..., k] for a in arrays)) for k, prior in enumerate(self.prior)
         ]
@@ -169,7 +171,7 @@ class Result:
             (self.history.predicted_mse, "predicted mse", "C0-"),
             (self.history.step, "mean squared step", "C1:"),
         ]:
-            ax.semilogy(values, style)[0].set_label(label)
+            ax.semilogy(values.reshape(len(values), -1), style)[0].set_label(label)
         ax.set(xlabel="iteration", ylabel="per entry")
         ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         ax.legend()
@@ -177,7 +179,7 @@ class Result:
 
     def __repr__(self) -> str:
         if np.ndim(self.status):
-            ending = f"{self.converged.sum()} of {len(self.status)} problems converged"
+            ending = f"{self.converged.sum()} of {self.status.size} problems converged"
             span = f"{self.predicted_mse.min():.3g} to {self.predicted_mse.max():.3g}"
             details = [f"predicted mse: {span}"]
         else:
@@ -209,6 +211,21 @@ class RowResult(Result):
     def nonzero_probability(self) -> Array:
         """For each entry, the posterior probability that its row is not 0."""
         return self._probability
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StackResult(Result):
+    """The result for `operators.Stack`, where the first axis of `x` runs over the matrices.
+
+    What has a value per problem has the shape of `x` without its second axis. `prior` and
+    `channel` are flat tuples in that order.
+    """
+
+    def _by_problem(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        flat = (np.moveaxis(a, 1, 0).reshape(a.shape[1], -1) for a in arrays)
+        values = super()._by_problem(function, *flat)
+        shaped = values.reshape(*values.shape[:-1], *self.status.shape)
+        return shaped.swapaxes(values.ndim - 2, values.ndim - 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Choose a solver for the matrix, and hand the problems that it fails on to the next."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from ampkit import doubts
 from ampkit.compute import elementwise as ew
 from ampkit.compute.matrix import MOST_LANES
+from ampkit.compute import fusion
 from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
 from ampkit.observers import Observer
@@ -28,6 +30,9 @@ _PHASELESS_BLOCKS = 4
 _MOST_EP_WORK = 2e10  # min(n, d)^2 max(n, d): about a third of a second an iteration
 _MOST_EP_ENTRIES = 2**25
 _FEWEST_FOR_GAMP = 100  # rows or columns
+_FEWEST_FOR_TALL_GAMP = 24  # columns, in a stack
+_MOST_ENTRIES_OF_CHEAP_STACK = 2**20
+_DROP_SHARE = 0.15  # dropping problems from a stack copies about as much as this share computes
 _ROWS_PER_COLUMN = 6  # that GAMP needs under a prior over rows
 _ITERATIONS_BEFORE_FALLING_BACK = 100
 _WORTH_RETRYING = [
@@ -55,9 +60,25 @@ def _network_candidates(prepared: Prepared) -> tuple[list[str], str]:
     return ["ep"] if is_cheap else ["vamp", "gamp"], "A's entries do not look independent"
 
 
-def _candidates(prepared: Prepared) -> tuple[list[str], str]:
+def _stack_candidates(prepared: Prepared, patient: bool) -> tuple[list[str], str]:
+    A, (n, d) = prepared.operator, prepared.operator.shape
+    robust = "vamp" if prepared.channel.is_symmetric else "ep"
+    if min(n, d) < _FEWEST_FOR_GAMP:
+        is_cheap = len(prepared.unit) * n * d <= _MOST_ENTRIES_OF_CHEAP_STACK
+        # Twice as many rows as columns leave GAMP the margin that its averages need.
+        if is_cheap or d < _FEWEST_FOR_TALL_GAMP or n < 2 * d:
+            return [robust], "the problems are too small for the averages that GAMP takes"
+    # The few matrices that do not suit GAMP are known, and are handed on.
+    if np.mean(A.suits_gamp) >= (0.5 if patient else 1):
+        return ["gamp", robust], "the matrices' entries look independent"
+    return [robust], "the matrices' entries do not look independent"
+
+
+def _candidates(prepared: Prepared, patient: bool) -> tuple[list[str], str]:
     """Solvers to try in turn, and the reason for the first."""
     A, (n, d) = prepared.operator, prepared.operator.shape
+    if not A.is_shared:
+        return _stack_candidates(prepared, patient)
     if prepared.prior.parts[1]:
         return _network_candidates(prepared)
     if A.has_orthogonal_columns:
@@ -158,9 +179,11 @@ def solve(
     automatic, joint = settings.damping is None, prepared.rows()
     run: Callable[..., Outcome] = loop.run if joint is None else partial(rows.run, joint)
     run = resident.run if prepared.operator.place else run
+    if not prepared.operator.is_shared:
+        settings = replace(settings, drop_share=max(settings.drop_share, _DROP_SHARE))
 
     def attempt(name: str, problems: Array) -> Outcome:
-        solver = build_solver(prepared, name, automatic)
+        solver = build_solver(prepared, name, automatic).select(problems)
         watch = partial(observe_some, observe, problems) if observe else None
         if name == "ep" and prepared.prior.parts[1]:
             return latent.run(
@@ -178,8 +201,13 @@ def solve(
             outcome.status[:] = max(outcome.status, key=list(Status).index)
         return outcome
 
-    names, reason = _candidates(prepared) if name == "auto" else ([name], "it was asked for")
-    return try_in_turn(prepared, settings, attempt, names, reason)
+    names, reason = (
+        _candidates(prepared, _is_patient(settings))
+        if name == "auto"
+        else ([name], "it was asked for")
+    )
+    with fusion.for_batch(len(prepared.unit) * max(prepared.operator.shape) * prepared.batched):
+        return try_in_turn(prepared, settings, attempt, names, reason)
 
 
 def try_in_turn(

@@ -1,6 +1,8 @@
 """Run an elementwise formula over large arrays as one compiled, threaded loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,23 +17,29 @@ Formula = Callable[..., tuple[Array, ...]]
 
 # Below this many entries NumPy is done before Numba would have started.
 MIN_ENTRIES = 2**17
+_MIN_ENTRIES_TO_TRACE = 2**13
+_is_compiling = ContextVar("is_compiling", default=False)
 _MAX_LINES = 2000  # longer formulas take longer to compile than to run
 
 _LOOP = """
 @inline
-def apply(first_row, last_row, first_column, last_column, scalars, sums, {names}):
-    for problem in range(len(scalars)):
+def apply_to(first, last, first_row, last_row, first_column, last_column, scalars, sums, {names}):
+    for problem in range(first, last):
         {scalars}
         for row in range(first_row, last_row):
             {rows}
             for column in range(uint64(first_column), uint64(last_column)):
                 {body}
             {totals}
+
+@inline
+def apply(first_row, last_row, first_column, last_column, scalars, sums, {names}):
+    apply_to(0, len(sums), first_row, last_row, first_column, last_column, scalars, sums, {names})
 """
 
 _ENTRY = """
-def kernel(first_row, last_row, first_column, last_column, scalars, sums, {names}):
-    apply(first_row, last_row, first_column, last_column, scalars, sums, {names})
+def kernel(first, last, first_row, last_row, first_column, last_column, scalars, sums, {names}):
+    apply_to(first, last, first_row, last_row, first_column, last_column, scalars, sums, {names})
 """
 
 
@@ -59,9 +67,9 @@ class Loop:
         if len(trace.lines) > _MAX_LINES:
             raise TypeError("the formula is too long to compile")
 
-        scalars = np.empty((grid[0], len(trace.scalars)), trace.dtype)
+        scalars = np.empty((len(trace.scalars), grid[0]), trace.dtype)
         for index, value in enumerate(trace.scalars):
-            scalars[:, index] = value.ravel() if type(value) is np.ndarray else value
+            scalars[index] = value.ravel() if type(value) is np.ndarray else value
         self._scalars = scalars
         inputs, outputs = range(len(trace.arrays)), range(len(self.outputs))
         self.names = ", ".join(
@@ -71,7 +79,7 @@ class Loop:
         self.source = _LOOP.format(
             names=self.names,
             scalars="; ".join(
-                f"scalar{k} = scalars[problem, {k}]" for k in range(len(trace.scalars))
+                f"scalar{k} = scalars[{k}, problem]" for k in range(len(trace.scalars))
             ),
             rows="; ".join(
                 [f"row{k} = broadcast_row(in{k}, problem, row)" for k in inputs]
@@ -125,20 +133,36 @@ class Loop:
         return tuple(map(concrete, self._results))
 
 
+@contextmanager
+def for_batch(entries: int) -> Iterator[None]:
+    """Once a batch of this size has been worth compiling for, so is what remains of it."""
+    token = _is_compiling.set(entries >= MIN_ENTRIES)
+    try:
+        yield
+    finally:
+        _is_compiling.reset(token)
+
+
+def is_worthwhile(entries: int) -> bool:
+    return entries >= MIN_ENTRIES or (entries >= _MIN_ENTRIES_TO_TRACE and _is_compiling.get())
+
+
 def fuse(formula: Formula, *args: Any) -> tuple[Array, ...]:
     """formula(*args), compiled when the first argument is large enough to repay it."""
     if type(args[0]) is device.DeviceArray:
         return device.compiled(formula, args[0].place, *args)  # type: ignore[no-any-return]
-    if args[0].size < MIN_ENTRIES:
+    if not is_worthwhile(args[0].size):
         return formula(*args)
     try:
         loop = Loop(formula, *args)
     except TypeError:
         return formula(*args)
-    _, rows, columns = args[0].shape
+    batch, rows, columns = args[0].shape
     workers = threads.count()
-    if rows >= 8 * workers or rows > columns:
-        jobs = [(*part, 0, columns) for part in threads.split(rows, workers)]
+    if batch >= 8 * workers:
+        jobs = [(*part, 0, rows, 0, columns) for part in threads.split(batch, workers)]
+    elif rows >= 8 * workers or rows > columns:
+        jobs = [(0, batch, *part, 0, columns) for part in threads.split(rows, workers)]
     else:
-        jobs = [(0, rows, *part) for part in threads.split(columns, workers)]
+        jobs = [(0, batch, 0, rows, *part) for part in threads.split(columns, workers)]
     return loop.run(_ENTRY, jobs)

@@ -14,7 +14,7 @@ from ampkit.compute import device
 from ampkit.compute.tree import evolve
 from ampkit.files import atomic, catalogue, npy
 from ampkit.files.descriptions import Described, build, describe
-from ampkit.results import History, Result, RowResult, point_masses
+from ampkit.results import History, Result, RowResult, StackResult, point_masses
 
 _INDEX, _FORMAT, _VERSION = "ampkit.json", "ampkit-result", 1
 # These lists are the format. They do not follow the classes.
@@ -115,6 +115,8 @@ def write_to(file: IO[bytes], result: Result) -> None:
     fields |= {f"history.{name}": getattr(result.history, name) for name in _HISTORY}
     if isinstance(result, RowResult):
         fields |= {name: getattr(result, name) for name in _ROWS}
+    if isinstance(result, StackResult):
+        fields["stacked"] = True
     # Derived from the prior, which may not come back whole.
     fields["nonzero_probability"] = result.nonzero_probability
     fields = {name: _on_host(value) for name, value in fields.items()}
@@ -167,4 +169,5 @@ def _result(saved: dict[str, Any]) -> Result:
     probability = saved["nonzero_probability"]
     if "column_channels" in saved:
         return RowResult(**fields, **{n: saved[n] for n in _ROWS}, _probability=probability)
-    return evolve(Result(**fields), nonzero_probability=probability)
+    kind = StackResult if "stacked" in saved else Result
+    return evolve(kind(**fields), nonzero_probability=probability)

@@ -12,6 +12,7 @@ from ampkit.operators.ensembles import coded_diffraction, coupled, gaussian, haa
 from ampkit.operators.functional import FromFunctions
 from ampkit.operators.mri import MultiCoil
 from ampkit.operators.sparse import Sparse
+from ampkit.operators.stack import Stack
 from ampkit.operators.standardized import standardized
 from ampkit.operators.transforms import DCT, Fourier, Hadamard
 
@@ -29,6 +30,7 @@ __all__ = [
     "MultiCoil",
     "Operator",
     "Sparse",
+    "Stack",
     "as_operator",
     "coded_diffraction",
     "coupled",

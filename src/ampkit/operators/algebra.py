@@ -200,7 +200,9 @@ class Whitened(Operator):
 
 def whitened(A: Operator) -> Whitened | None:
     """A without its correlations, for the spectral method; None if needless or too costly."""
-    if A.has_orthogonal_columns or A.shape[0] <= A.shape[1] or A.correlation < MOST_CORRELATION:
+    if A.has_orthogonal_columns or A.shape[0] <= A.shape[1] or not A.is_shared:
+        return None
+    if A.correlation < MOST_CORRELATION:
         return None
     basis, shares = A.factorisation(real_form=False)
     return Whitened(basis, shares) if isinstance(basis, Eigenbasis) else None

@@ -46,6 +46,10 @@ class Operator(ABC):
     by_columns = False
     # The device that holds it, or None for the host.
     place: device.Place | None = None
+    # Whether all problems of a batch have one matrix. If not, problem k's is scales[k] times its
+    # part of this operator, and what is known of the matrix has a value per problem.
+    is_shared = True
+    scales: Array = 1.0
 
     def __init__(self, output_shape: Shape, input_shape: Shape, dtype: Any) -> None:
         self.output_shape = output_shape
@@ -60,6 +64,10 @@ class Operator(ABC):
     @abstractmethod
     def adjoint(self, z: Array) -> Array:
         """A^H z, as a new array."""
+
+    def select(self, problems: Any) -> "Operator":
+        """The operator for these problems of a batch."""
+        return self
 
     def _probe_columns(self, count: int) -> Array:
         """Unbiased estimates of the columns' squared norms."""
@@ -185,8 +193,8 @@ class Operator(ABC):
             self._cache[key] = self._factorise(even), shares
         return self._cache[key]  # type: ignore[no-any-return]
 
-    def dense_form(self, real_form: bool) -> Array:
-        """The matrix of this operator or its real form, in double precision. It is cached."""
+    def dense_form(self, real_form: bool, problems: Any = ...) -> Array:
+        """The matrix of these problems or its real form, in double precision. It is cached."""
         if (key := ("matrix", real_form)) not in self._cache:
             matrix = (self.real_form() if real_form else self).to_dense()
             self._cache[key] = matrix.astype(np.result_type(matrix, float), copy=False)

@@ -70,7 +70,8 @@ def _opened(A: Any, rows: int | None = None) -> Any:
     if not (is_lazy and A.dtype.kind in "biufc" and A.size):
         A = checks.array("A", A)
     if A.ndim != 2:
-        raise ValueError(f"A must be a matrix, found shape {A.shape}")
+        advice = ". For a matrix per problem, pass operators.Stack(A)" * (A.ndim == 3)
+        raise ValueError(f"A must be a matrix, found shape {A.shape}{advice}")
     return A
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ampkit.compute import device
 from ampkit.compute import elementwise as ew
+from ampkit.compute.krylov import conjugate_gradients
 from ampkit.compute.lanczos import spectral_measure
 from ampkit.compute.matrix import by_parts, multiply
 from ampkit.compute.random import normal, probe_generator
@@ -38,7 +39,7 @@ class Factorisation(ABC):
         self.is_wide = operator.shape[0] <= operator.shape[1]
 
     def traces(self, x_precision: Array, z_precision: Array) -> Traces:
-        gains = self.counts / (x_precision + z_precision * self.eigenvalues[None, None])
+        gains = self.counts / (x_precision + z_precision * np.array(self.eigenvalues, ndmin=3))
         sums = (len(self.counts) * ew.average(gains * v) for v in (x_precision, self.eigenvalues))
         return Traces(*(total.astype(x_precision.dtype) for total in sums))
 
@@ -126,6 +127,31 @@ def _eigenbasis(operator: "Operator", values: Array, basis: Array, resolution: f
     return Eigenbasis(operator, values, np.ones(len(values)), apply, resolution)
 
 
+class OwnEigenbases(Factorisation):
+    """Eigenvalues (batch, 1, size) and eigenvectors, where each problem has its own matrix."""
+
+    def __init__(self, operator: "Operator", eigenvalues: Array, vectors: Array) -> None:
+        super().__init__(operator, eigenvalues, np.ones(eigenvalues.shape[-1]))
+        self.vectors = vectors
+
+    @classmethod
+    def of(cls, operator: "Operator", matrices: Array) -> "OwnEigenbases":
+        short = matrices if operator.shape[0] <= operator.shape[1] else matrices.mT.conj()
+        values, vectors = np.linalg.eigh(short @ short.mT.conj())
+        vectors = vectors.astype(operator.dtype, copy=False)
+        resolved = values > max(1e-14, (30 * ew.epsilon(vectors)) ** 2) * values[:, -1:]
+        return cls(operator, (values * resolved)[:, None], vectors)
+
+    def select(self, problems: Array) -> "OwnEigenbases":
+        parts = (self.eigenvalues[problems], self.vectors[problems])
+        return OwnEigenbases(self.operator.select(problems), *parts)
+
+    def invert(self, values: Array, x_precision: Array, z_precision: Array, guess: Array) -> Array:
+        gains = (self.eigenvalues > 0) / (x_precision + z_precision * self.eigenvalues)
+        coefficients = (values.conj() @ self.vectors).conj()
+        return (coefficients * gains.astype(x_precision.dtype)) @ self.vectors.mT
+
+
 class ConjugateGradients(Factorisation):
     """Needs only products. The spectrum comes from stochastic Lanczos quadrature."""
 
@@ -145,26 +171,15 @@ class ConjugateGradients(Factorisation):
         return image * A.gain**-0.5
 
     def invert(self, values: Array, x_precision: Array, z_precision: Array, guess: Array) -> Array:
-        from scipy.sparse.linalg import LinearOperator, cg
+        weight = np.broadcast_to(z_precision * self.operator.gain, (len(values), 1, 1))
+        scale, size = x_precision + weight, np.abs(values).max(axis=(1, 2), keepdims=True)
+        # A shift below rounding error would let CG chase that error into the null space.
+        shift, weight = np.maximum(x_precision / scale, 10 * ew.epsilon(values)), weight / scale
+        size += size == 0
 
-        weights = np.broadcast_to(z_precision * self.operator.gain, (len(values), 1, 1))
-        scales = x_precision + weights
-        results = np.broadcast_to(guess * scales, values.shape).astype(values.dtype)
-        for k, weight in enumerate((weights / scales).ravel().tolist()):
-            # A shift below rounding error would let CG chase that error into the null space.
-            shift = max((x_precision / scales).ravel()[k].item(), 10 * ew.epsilon(values))
+        def shifted(v: Array, problems: Array) -> Array:
+            return shift[problems] * v + weight[problems] * self._gram(v)
 
-            def shifted(v: Array, shift: float = shift, weight: float = weight) -> Array:
-                return shift * v + weight * self._gram(v.reshape(1, *self._grid)).ravel()
-
-            matrix, target = (
-                LinearOperator((values[k].size,) * 2, shifted, dtype=values.dtype),
-                values[k].ravel(),
-            )
-            size = float(np.abs(target).max()) or 1.0
-            start = results[k].ravel() / size
-            if not np.linalg.norm(target / size - shifted(start)) < np.linalg.norm(target / size):
-                start = 0 * start
-            found = cg(matrix, target / size, start, rtol=1e-5, maxiter=_MAX_STEPS)[0]
-            results[k] = found.reshape(self._grid) * size
-        return results / scales
+        start = (guess * scale / size + np.zeros_like(values)).astype(values.dtype)
+        found = conjugate_gradients(shifted, values / size, start, 1e-5, _MAX_STEPS)
+        return found * (size / scale)

@@ -4,12 +4,14 @@ It asks nothing of the matrix, and costs one Cholesky factorisation of the small
 iteration, always in double precision.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
+from ampkit.compute.stack import in_chunks, joined
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
 from ampkit.solvers.residuals import consult
@@ -17,65 +19,103 @@ from ampkit.solvers.state import Belief, Link, Readings
 
 # Limits on how far a message's precision may be from that of the opposite message.
 _LEAST_SHARE, _MOST_SHARE = 1e-7, 1e7
+_FEWEST_TOGETHER = 8  # problems, for NumPy's stacked routines to beat LAPACK's one by one
 _REACH = 1.5  # how far from x the mean of the prior's message may lie, in sizes of x
+
+
+def _add_identity(gram: Array, identity: float) -> None:
+    # Rounding in the Gram matrix must not outweigh the identity.
+    diagonal = np.einsum("...ii->...i", gram)
+    diagonal += identity + 1e-15 * gram.shape[-1] ** 0.5 * diagonal.real
 
 
 def whitener(gram: Array, identity: float = 1.0) -> Array:
     """The inverse of the Cholesky factor of identity * I + gram."""
     from scipy.linalg import get_lapack_funcs
 
-    # Rounding in the Gram matrix must not outweigh the identity.
-    gram[np.diag_indices_from(gram)] += identity + 1e-15 * len(gram) ** 0.5 * gram.diagonal().real
+    _add_identity(gram, identity)
     routines: Any = get_lapack_funcs(("potrf", "trtri"), (gram,))
     factorise, invert = routines
     factor, failed = factorise(gram, lower=True, overwrite_a=True)
     return np.full_like(gram, np.nan) if failed else invert(factor, lower=True, overwrite_c=True)[0]
 
 
-def _squared_norms(matrix: Array) -> Array:
-    return np.einsum("ij,ij->j", matrix.conj(), matrix).real
+def _triangular_inverse(factors: Array) -> Array:
+    """Invert lower triangular matrices in place. By halves, each product serves them all."""
+    half = factors.shape[1] // 2
+    if not half:
+        return np.reciprocal(factors, out=factors)
+    first = _triangular_inverse(factors[:, :half, :half])
+    last = _triangular_inverse(factors[:, half:, half:])
+    factors[:, half:, :half] = -(last @ factors[:, half:, :half] @ first)
+    return factors
+
+
+def _whiten(short: Array) -> tuple[Array, Array]:
+    """For each matrix S, the whitener W of S S^H, and W S."""
+    if len(short) >= _FEWEST_TOGETHER:
+        gram = short @ short.conj().mT
+        _add_identity(gram, 1.0)
+        # One bad problem fails them all, and they are then taken one by one.
+        with suppress(np.linalg.LinAlgError):
+            inverse = _triangular_inverse(np.linalg.cholesky(gram))
+            return inverse, inverse @ short
+    from scipy.linalg import get_blas_funcs
+
+    kind = "herk" if ew.is_complex(short) else "syrk"
+    (square, triangular), parts = get_blas_funcs((kind, "trmm"), (short,)), []
+    for matrix in map(np.asfortranarray, short):
+        inverse = whitener(square(1.0, matrix, lower=True))
+        parts.append((inverse[None], triangular(1.0, inverse, matrix, lower=True)[None]))
+    inverse, whitened = joined(parts)
+    return inverse, whitened
+
+
+def _squared_norms(matrices: Array) -> Array:
+    if ew.is_complex(matrices):
+        return _squared_norms(matrices.real) + _squared_norms(matrices.imag)
+    return np.einsum("kij,kij->kj", matrices, matrices)
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    if len(vectors) >= _FEWEST_TOGETHER:
+        return (matrices @ vectors[..., None])[..., 0]
+    # NumPy's BLAS threads would spin on, and starve SciPy's.
+    return np.einsum("...ij,...j->...i", matrices, vectors)
+
+
+def _adjoint_times(matrices: Array, vectors: Array) -> Array:
+    return _times(matrices.mT, vectors.conj()).conj()
 
 
 def _leave_one_out(B: Array, residual: Array) -> tuple[Array, ...]:
     """For residual = B u + w with standard normal u and w: the shares of each u[j] and each w[i]
     that the data explain and leave, and the posterior means of u and w.
     """
-    from scipy.linalg import get_blas_funcs
-
-    is_wide = B.shape[0] <= B.shape[1]
-    short = np.asfortranarray(B if is_wide else B.conj().T)
-    square, triangular = get_blas_funcs(("herk" if ew.is_complex(B) else "syrk", "trmm"), (short,))
-    inverse = whitener(square(1.0, short, lower=True))
-    whitened = triangular(1.0, inverse, short, lower=True)
+    is_wide = B.shape[1] <= B.shape[2]
+    inverse, whitened = _whiten(B if is_wide else B.conj().mT)
     long_share, short_share = _squared_norms(whitened), _squared_norms(inverse)
     if is_wide:
-        white = np.einsum("ij,j->i", inverse, residual)
-        u, w = (np.einsum("ij,i->j", matrix, white.conj()).conj() for matrix in (whitened, inverse))
+        white = _times(inverse, residual)
+        u, w = (_adjoint_times(matrix, white) for matrix in (whitened, inverse))
         return long_share, 1 - long_share, short_share, 1 - short_share, u, w
-    u = np.einsum("ij,i->j", inverse.conj(), np.einsum("ij,j->i", whitened, residual))
-    return (
-        1 - short_share,
-        short_share,
-        1 - long_share,
-        long_share,
-        u,
-        residual - np.einsum("ij,j->i", B, u),
-    )
+    u = _adjoint_times(inverse, _times(whitened, residual))
+    return 1 - short_share, short_share, 1 - long_share, long_share, u, residual - _times(B, u)
 
 
 def _cavities(
     A: Array, r: Array, x_var: Array, target: Array, z_precision: Array
 ) -> tuple[Array, ...]:
     """Given x ~ N(r, x_var) and A x ~ N(target, 1/z_precision), what all the others say of each
-    entry: (field, precision) on x, and (mean, variance) on z.
+    entry: (field, precision) on x, and (mean, variance) on z. Each vector has a row per problem.
     """
     right = np.sqrt(x_var)
-    B = A * right
+    B = A * right[:, None]
     # Less noise than this would be lost in the rounding of B B^H.
-    z_precision = 1 / (1 / z_precision + 1e-12 * _squared_norms(B.T))
+    z_precision = 1 / (1 / z_precision + 1e-12 * _squared_norms(B.mT))
     left = np.sqrt(z_precision)
-    B *= left[:, None]
-    residual = left * (target - np.einsum("ij,j->i", A, r))
+    B *= left[..., None]
+    residual = left * (target - _times(A, r))
     x_seen, x_left, z_own, z_rest, u, w = _leave_one_out(B, residual)
     x_left, z_own = np.maximum(x_left, 1e-15), np.maximum(z_own, 1e-15)
     precision = np.maximum(x_seen, 1e-14) / (x_left * x_var)
@@ -130,13 +170,18 @@ def exchange(
     target = p + residual / curvature
 
     folded = A.dtype.kind == "c" and not ew.is_complex(x)
-    matrix, results = A.dense_form(real_form=folded), []
-    for k in range(len(x)):
-        z_side = [target[k].ravel(), np.broadcast_to(z_precision, target.shape)[k].ravel()]
-        if folded:  # each complex equation is two real ones, of half the variance
-            z_side = [np.append(z_side[0].real, z_side[0].imag), 2 * np.tile(z_side[1], 2)]
-        results.append(_cavities(matrix, r[k].ravel(), 1 / x_precision[k].ravel(), *z_side))
-    field, precision, p, z_var = map(np.array, zip(*results, strict=True))
+    means, precisions = (
+        np.broadcast_to(v, target.shape).reshape(len(x), -1) for v in (target, z_precision)
+    )
+    if folded:  # each complex equation is two real ones, of half the variance
+        means, precisions = np.hstack([means.real, means.imag]), 2 * np.tile(precisions, 2)
+    vectors = (r.reshape(len(x), -1), 1 / x_precision.reshape(len(x), -1), means, precisions)
+
+    def solve(chunk: slice) -> tuple[Array, ...]:
+        return _cavities(A.dense_form(folded, chunk), *(values[chunk] for values in vectors))
+
+    A.dense_form(folded, slice(1))  # a shared matrix is formed once, not by every thread
+    field, precision, p, z_var = joined(in_chunks(solve, len(x), A.shape[0] * A.shape[1]))
     if folded:
         (real, imag), z_var = np.split(p, 2, axis=1), sum(np.split(z_var, 2, axis=1))
         p = real + 1j * imag

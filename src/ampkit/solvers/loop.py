@@ -110,6 +110,7 @@ def run(
             if not live.any():
                 break
             if 1 - live.mean() >= settings.drop_share:
+                solver = solver.select(live)
                 carried = (state, progress, older_x, running, damping, target, live)
                 state, progress, older_x, running, damping, target, live = take(carried, live)
 

@@ -140,7 +140,11 @@ def eigenvectors(
     readings = split_rows(blocks, problem.readings)
     return [
         spectral.leading_eigenvector(
-            blocks, *take((readings, problem.channel), [k]), power.item(), problem.z_dtype, request
+            tuple(block.select([k]) for block in blocks),
+            *take((readings, problem.channel), [k]),
+            power.item(),
+            problem.z_dtype,
+            request,
         )
         for k, power in enumerate(np.ravel(problem.power))
     ]

@@ -4,7 +4,7 @@ Every array has shape (batch, rows, columns), or broadcasts against that.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,13 @@ class Solver:
     reestimates: bool  # whether the variance of z follows the residuals when the noise is held
 
     solves_least_squares: bool
+
+    def select(self, problems: Array) -> "Solver":
+        """The solver for these problems of its batch."""
+        if self.operator.is_shared:
+            return self
+        operator = self.operator.select(problems)
+        return replace(self, operator=operator, blocks=(operator,))
 
     def learns_scale(self, prior: Prior) -> bool:
         return any(f"prior.{name}" in self.learn for name in prior.scale_parameters)

@@ -1,0 +1,129 @@
+"""Passes over a stack of small matrices, of which each problem has its own."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ampkit.compute import threads
+from ampkit.compute.elementwise import abs2, is_complex
+from ampkit.compute.fusion import Formula, Loop
+from ampkit.compute.types import Array
+
+T = TypeVar("T")
+
+_CHUNK_ENTRIES = 2**17
+_FEWEST_IN_CHUNK = 8
+_ROWS_FOR_KURTOSIS = 8
+
+# A matrix is still in cache for its second product, so the formula sees all its rows at once.
+_SWEEP = """
+def kernel(first, last, entries, index, x, z, s, back, scalars, sums, {names}):
+    n, width = z.shape[1], x.shape[2]
+    for k in range(first, last):
+        start = index[k] * n
+        vectors, totals, product, residual = VECTORS, TOTALS, z[k], s[k]
+        for row in range(0, n, 4):
+            rows = four_rows(entries, width, width, start + row, start + n)
+            multiply_rows(rows, vectors, product[row : row + 4])
+        apply_to(k, k + 1, 0, 1, 0, n, scalars, sums, {names})
+        for row in range(0, n, 4):
+            rows = four_rows(entries, width, width, start + row, start + n)
+            return_rows(rows, residual[row : row + 4], totals)
+"""
+
+
+def in_chunks(function: Callable[[slice], T], count: int, entries: int) -> list[T]:
+    """function(chunk) for consecutive chunks of problems whose matrices together stay in cache."""
+    size = max(1, _CHUNK_ENTRIES // entries)
+    jobs = [(slice(start, start + size),) for start in range(0, count, size)]
+    if len(jobs) == 1 or size < _FEWEST_IN_CHUNK:  # BLAS has threads of its own for a large matrix
+        return [function(*job) for job in jobs]
+
+    def quietly(chunk: slice) -> T:
+        with np.errstate(all="ignore"):  # other threads do not inherit this
+            return function(chunk)
+
+    with threads.single_threaded_blas:
+        return threads.run(quietly, jobs)
+
+
+def joined(parts: list[tuple[Array, ...]]) -> tuple[Array, ...]:
+    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _parts(values: Array) -> Array:
+    return values.view(values.real.dtype)
+
+
+def norms(matrices: Array) -> tuple[Array, ...]:
+    """The squared norms of each matrix's rows and columns."""
+    count, n, d = matrices.shape
+
+    def measure(chunk: slice) -> tuple[Array, Array]:
+        parts = _parts(matrices[chunk])
+        columns = np.einsum("kij,kij->kj", parts, parts)
+        if is_complex(matrices):
+            columns = columns[:, ::2] + columns[:, 1::2]
+        return np.vecdot(parts, parts), columns
+
+    return joined(in_chunks(measure, count, n * d))
+
+
+def likeness(matrices: Array, rows: Array) -> tuple[Array, ...]:
+    """For each matrix, once its rows and columns are even: the sum and the largest of the squared
+    cosines between different columns, and the kurtosis of the entries.
+    """
+    count, n, d = matrices.shape
+    factors = (rows > 0) / np.sqrt(rows + (rows == 0))
+
+    def measure(chunk: slice) -> tuple[Array, ...]:
+        parts = _parts(matrices[chunk])
+        even = np.empty(parts.shape, np.float32)
+        np.multiply(parts, factors[chunk, :, None], out=even, casting="same_kind")
+        even = even.view(np.complex64) if is_complex(matrices) else even
+        squares = np.abs(even.conj().mT @ even)
+        diagonal = np.einsum("kii->ki", squares)
+        inverse = 1 / (diagonal + np.float32(1e-15))
+        diagonal[:] = 0
+        squares *= squares
+        squares *= inverse[:, None]
+        squares *= inverse[:, :, None]
+        sample = abs2(even[:, :: max(1, n // _ROWS_FOR_KURTOSIS)]) * (n * inverse[:, None])
+        return squares.sum((1, 2)), squares.max((1, 2)), np.square(sample).mean((1, 2))
+
+    return joined(in_chunks(measure, count, max(n, d) * d))
+
+
+def sweep(
+    matrices: Array, index: Array, factors: Array, x: Array, formula: Formula, *args: Any
+) -> tuple[Array, ...]:
+    """(A^H s, s, *rest), where (s, *rest) = formula(A x, *args) and problem k has the matrix
+    factors[k] * matrices[index[k]]. Raises TypeError if the formula cannot be traced.
+    """
+    batch, (_, n, d) = len(x), matrices.shape
+    z = np.empty((batch, 1, n), np.promote_types(matrices.dtype, x.dtype))
+    loop, x = Loop(formula, z, *args), (x * factors).astype(z.dtype, copy=False)
+    # Complex arithmetic is two real products with the interleaved matrix, and needs no shuffles.
+    if is_complex(matrices):
+        lanes = np.empty((batch, 2, d), z.dtype)
+        np.multiply(np.conjugate(x, out=lanes[:, :1]), 1j, out=lanes[:, 1:])
+        lanes = _parts(lanes)
+    else:
+        lanes = np.concatenate([x.real, x.imag], axis=1) if is_complex(x) else x
+    kinds, back = lanes.shape[1], np.zeros(lanes.shape, lanes.dtype)
+    z_parts, s_parts = (_parts(v).reshape(batch, n, kinds) for v in (z, loop.outputs[0]))
+    entries = _parts(matrices).reshape(-1)
+    entries.flags.writeable = False  # so that writable and read-only stacks share a kernel
+    source = _SWEEP
+    for placeholder, name in (("VECTORS", "x"), ("TOTALS", "back")):
+        each = "".join(f"{name}[k, {kind}], " for kind in range(kinds))
+        source = source.replace(placeholder, f"({each})")
+    arrays = (entries, index, np.ascontiguousarray(lanes), z_parts, s_parts, back)
+    jobs = [(*part, *arrays) for part in threads.split(batch, threads.count())]
+    results = loop.run(source, jobs)
+    if is_complex(matrices):
+        back = back.view(z.dtype).conj()
+    if kinds == 2:
+        back = back[:, :1] + 1j * back[:, 1:]
+    return back * factors, *results
