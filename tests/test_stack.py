@@ -72,9 +72,15 @@ def test_a_stack_agrees_with_its_problems_solved_apart(shape, dtype, prior, chan
 def test_a_gaussian_prior_gives_the_linear_mmse_estimate(solver, shape, dtype):
     H, prior = matrices(12, *shape, dtype, correlation=0.6), priors.Gaussian(complex=True)
     y = transmit(H, prior)[1].astype(dtype)
-    fit = ak.recover(operators.Stack(H), y, prior, NOISE, learn=False, solver=solver)
+    fit = ak.recover(operators.Stack(H), y, prior, NOISE, learn=False, solver=solver, damping=0)
     assert fit.x.dtype == dtype
-    assert ak.relative_error(fit.x, linear_mmse(H, y, NOISE.var)) < 0.04
+    assert ak.relative_error(fit.x, linear_mmse(H, y, NOISE.var)) < 0.01
+
+
+def test_small_problems_settle_when_chance_inflates_their_residuals():
+    H, prior = matrices(12, 20, 9, correlation=0.6), priors.Gaussian(complex=True)
+    y = transmit(H, prior)[1]
+    assert ak.recover(operators.Stack(H), y, prior, NOISE, learn=False).iterations.max() < 30
 
 
 @pytest.mark.parametrize("learn", [False, True])
@@ -145,3 +151,22 @@ def test_bad_input_is_named():
         ak.recover(operators.Stack(H * np.array([1, 0, 1])[:, None, None]), y)
     with pytest.raises(ValueError, match="prior on single entries"):
         ak.recover(A, y, priors.RowSparse(0.1))
+
+
+@pytest.mark.parametrize("order", [4, 16, 64])
+@pytest.mark.parametrize("kind", ["even", "uneven", "gaps"])
+def test_qam_by_axes_is_the_general_alphabet(order, kind):
+    rng = np.random.default_rng(0)
+    shares = np.ones(order) if kind == "even" else rng.random(order)
+    shares[::3] *= kind != "gaps"
+    qam = priors.QAM(order, shares / shares.sum())
+    precision = np.geomspace(0.01, 1e5, 200)
+    field = normal(rng, (200,), complex) * precision
+    for scale in (3.0, np.exp(0.3j)):
+        fast, general = (
+            qam.scaled(scale),
+            priors.Discrete(qam.values, qam.probabilities).scaled(scale),
+        )
+        for name in ("posterior", "statistics"):
+            found, expected = (getattr(p, name)(field, precision) for p in (fast, general))
+            np.testing.assert_allclose(found, expected, atol=1e-9)

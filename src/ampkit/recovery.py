@@ -112,7 +112,7 @@ def recover(
         raise TypeError(f"callback must be a function, found {type(callback).__name__}")
     A = as_operator(A, y := checks.data("y", y))
     home = A.place or device.place(y)
-    watch = callback and (lambda now: callback(delivered(now, home)))
+    watch: Any = callback and (lambda now: callback(delivered(now, home)))
     restated: Stacking | Support | None = None
     if isinstance(A, Stack):
         if support is not None:

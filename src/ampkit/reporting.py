@@ -48,7 +48,8 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
     if estimate.channel.is_symmetric and prepared.prior.is_symmetric:
         x = signal.x  # coupled columns keep the phases that they have between them
         phase = upright_phase(x if prepared.joint is None else x.reshape(1, 1, -1))
-    history = outcome.history * unit.ravel() ** np.array([[2], [2], [0], [0]])
+    history = outcome.history  # scaled in place, since it is large for a large batch
+    history[:, :2] *= unit.ravel() ** 2
     noise = 1 / ew.maximum(signal.precision, 1e-6 * prepared.operator.gain / prepared.problem.power)
     doubt = ew.average(var) * np.isin(status, UNFOUNDED)[:, None, None]
     means = [belief.x * phase if np.any(phase != 1) else belief.x for belief in estimate.beliefs]

@@ -9,8 +9,8 @@ import numpy as np
 
 from ampkit import doubts
 from ampkit.compute import elementwise as ew
-from ampkit.compute.matrix import MOST_LANES
 from ampkit.compute import fusion
+from ampkit.compute.matrix import MOST_LANES
 from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
 from ampkit.observers import Observer
@@ -32,6 +32,7 @@ _MOST_EP_ENTRIES = 2**25
 _FEWEST_FOR_GAMP = 100  # rows or columns
 _FEWEST_FOR_TALL_GAMP = 24  # columns, in a stack
 _MOST_ENTRIES_OF_CHEAP_STACK = 2**20
+_GAMP_ITERATIONS_IN_STACK = 40  # after which EP finishes the stragglers sooner
 _DROP_SHARE = 0.15  # dropping problems from a stack copies about as much as this share computes
 _ROWS_PER_COLUMN = 6  # that GAMP needs under a prior over rows
 _ITERATIONS_BEFORE_FALLING_BACK = 100
@@ -74,6 +75,11 @@ def _stack_candidates(prepared: Prepared, patient: bool) -> tuple[list[str], str
     return [robust], "the matrices' entries do not look independent"
 
 
+def _repays_sharing(A: Operator, batch: int, work: float) -> bool:
+    """Whether VAMP's one factorisation should replace EP's, made for each problem and step."""
+    return batch * work > _MOST_EP_WORK and not (A.has_twin_columns or A.is_spiky)
+
+
 def _candidates(prepared: Prepared, patient: bool) -> tuple[list[str], str]:
     """Solvers to try in turn, and the reason for the first."""
     A, (n, d) = prepared.operator, prepared.operator.shape
@@ -103,6 +109,8 @@ def _candidates(prepared: Prepared, patient: bool) -> tuple[list[str], str]:
         names, reason = robust, "A's entries do not look independent"
         if not affordable and A.correlation < 2:
             names = ["vamp", "gamp"]
+        elif exact and prepared.joint is None and _repays_sharing(A, len(prepared.unit), work):
+            names, reason = ["vamp", "ep"], f"{reason}, and the problems can share a factorisation"
     return names, reason
 
 
@@ -152,18 +160,18 @@ def _improve(old: Outcome, problems: Array, new: Outcome, joint: bool) -> tuple[
     parts = [(replaced, take(new.estimate, better))] + [(rest, take(old.estimate, rest))] * bool(
         len(rest)
     )
-    history = np.full((max(len(old.history), len(new.history)), *old.history.shape[1:]), np.nan)
-    history[: len(old.history), :, rest] = old.history[..., rest]
-    history[: len(new.history), :, replaced] = new.history[..., better]
     merged = {
         name: getattr(old, name).copy()
         for name in ("status", "iterations", "residual", "remaining")
     }
     for name, values in merged.items():
         values[replaced] = getattr(new, name)[better]
-    return Outcome(
-        interleave(parts), history=history[: merged["iterations"].max() + 1], **merged
-    ), True
+    length = merged["iterations"].max() + 1
+    history = np.full((length, *old.history.shape[1:]), np.nan)
+    history[: len(old.history)] = old.history[:length]
+    history[..., replaced] = np.nan
+    history[: len(new.history), :, replaced] = new.history[:length, :, better]
+    return Outcome(interleave(parts), history=history, **merged), True
 
 
 def _is_patient(settings: loop.Settings) -> bool:
@@ -179,7 +187,7 @@ def solve(
     automatic, joint = settings.damping is None, prepared.rows()
     run: Callable[..., Outcome] = loop.run if joint is None else partial(rows.run, joint)
     run = resident.run if prepared.operator.place else run
-    if not prepared.operator.is_shared:
+    if is_stack := not prepared.operator.is_shared:
         settings = replace(settings, drop_share=max(settings.drop_share, _DROP_SHARE))
 
     def attempt(name: str, problems: Array) -> Outcome:
@@ -195,7 +203,10 @@ def solve(
                 _is_patient(settings),
             )
         state, overlap = start(solver, problems)
-        outcome = run(solver, state, settings, watch)
+        budget = settings
+        if name == "gamp" and names[1:] == ["ep"] and is_stack and _is_patient(settings):
+            budget = replace(settings, max_iter=_GAMP_ITERATIONS_IN_STACK)
+        outcome = run(solver, state, budget, watch)
         outcome = doubts.weigh(solver, prepared.some(problems), outcome, overlap)
         if joint:  # the columns stand or fall together
             outcome.status[:] = max(outcome.status, key=list(Status).index)
@@ -221,7 +232,7 @@ def try_in_turn(
     (first, *others), joint = names, prepared.joint
     outcome, used = attempt(first, np.arange(len(prepared.unit))), [first]
     for following in others if _is_patient(settings) else []:
-        failed = np.flatnonzero([status in _WORTH_RETRYING for status in outcome.status])
+        failed = np.flatnonzero(np.isin(outcome.status, _WORTH_RETRYING))
         if len(failed):
             outcome, improved = _improve(outcome, failed, attempt(following, failed), bool(joint))
             reason += f"; {first.upper()} did not converge, " + (

@@ -55,6 +55,28 @@ def _widen(context: Any, entry: Any, like: Any) -> Any:
 widen = intrinsic(_widen)
 
 
+def _prefetch(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        # For reading, into the second-level cache, of data.
+        builder.call(hint, [builder.inttoptr(args[0], pointer), word(0), word(2), word(1)])
+
+    return numba.void(numba.int64), generate
+
+
+_prefetch_line = intrinsic(_prefetch)
+
+
+@inline
+def prefetch(address: int, size: int) -> int:
+    """Ask for these bytes to be brought into cache, and return their end. Any address is safe."""
+    for line in range(address, address + size, 64):
+        _prefetch_line(line)
+    return address + size
+
+
 @inline
 def _column(rows: Array, j: int, like: float) -> Array:
     a0, a1, a2, a3 = rows

@@ -17,18 +17,22 @@ _FEWEST_IN_CHUNK = 8
 _ROWS_FOR_KURTOSIS = 8
 
 # A matrix is still in cache for its second product, so the formula sees all its rows at once.
+# Meanwhile the next is fetched: short rows hide from the processor that they are read in order.
 _SWEEP = """
 def kernel(first, last, entries, index, x, z, s, back, scalars, sums, {names}):
     n, width = z.shape[1], x.shape[2]
+    row_bytes, origin = width * entries.itemsize, np.int64(entries.ctypes.data)
     for k in range(first, last):
-        start = index[k] * n
+        start, ahead = index[k] * n, origin + index[min(k + 1, last - 1)] * n * row_bytes
         vectors, totals, product, residual = VECTORS, TOTALS, z[k], s[k]
         for row in range(0, n, 4):
             rows = four_rows(entries, width, width, start + row, start + n)
+            ahead = prefetch(ahead, 2 * row_bytes)
             multiply_rows(rows, vectors, product[row : row + 4])
         apply_to(k, k + 1, 0, 1, 0, n, scalars, sums, {names})
         for row in range(0, n, 4):
             rows = four_rows(entries, width, width, start + row, start + n)
+            ahead = prefetch(ahead, 2 * row_bytes)
             return_rows(rows, residual[row : row + 4], totals)
 """
 

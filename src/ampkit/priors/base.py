@@ -121,6 +121,10 @@ class Entrywise(Prior):
         """Fresh values for learning to start from."""
         return []
 
+    def forgets_start(self, count: int) -> bool:
+        """Whether EM on so many entries soon leaves any start behind, and so needs no rivals."""
+        return False
+
     @property
     def complexity(self) -> Array:
         """How many parameters are in use, if that can change while learning."""
@@ -203,13 +207,16 @@ class Mixture(Entrywise):
 
     def log_density(self, r: Array, noise: Array) -> Array:
         half = 1.0 if self.is_complex else 0.5
-        with np.errstate(divide="ignore"):
-            terms = (
-                np.log(weight)
-                - half * (ew.abs2(r - mean) / (var + noise) + np.log(np.pi * (var + noise) / half))
-                for weight, mean, var in self.components()
-            )
-            return reduce(np.logaddexp, terms)
+        terms = []
+        for weight, mean, var in self.components():
+            total = var + noise
+            with np.errstate(divide="ignore"):
+                offset = np.log(weight) - half * ew.log(total * (np.pi / half))
+            terms.append(offset - ew.abs2(r - mean) * (half / total))
+        if len(terms) == 1:
+            return terms[0]
+        top = reduce(ew.maximum, terms)
+        return top + ew.log(sum(ew.decay(top - term) for term in terms))
 
 
 def sparse_start(glance: Glance) -> tuple[Array, Array]:

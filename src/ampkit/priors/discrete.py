@@ -99,6 +99,10 @@ class Discrete(Alphabet):
         # One imagined entry of each value keeps them all possible.
         return {"probabilities": tuple((p * count + 1) / (count + len(averages)) for p in averages)}
 
+    def forgets_start(self, count: int) -> bool:
+        # The likelihood has one peak, and the imagined entries lift every value to near its share.
+        return count <= 8 * len(self.values)
+
     def rivals(self, glance: Glance) -> list[dict[str, Array]]:
         return [{"probabilities": (0 * glance.power + 1 / len(self.values),) * len(self.values)}]
 

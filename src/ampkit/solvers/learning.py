@@ -7,7 +7,7 @@ import numpy as np
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
 from ampkit.compute.fusion import fuse
-from ampkit.compute.tree import choose, evolve
+from ampkit.compute.tree import choose, evolve, interleave, take
 from ampkit.compute.types import Array
 from ampkit.priors import Entrywise
 from ampkit.priors.base import Glance
@@ -33,12 +33,18 @@ def _learn_noise(solver: Solver, channel: Channel, residuals: Residuals) -> tupl
         return evolve(channel, var=ew.maximum(channel.var + correction, 0.0)), excess
     if solver.reestimates:
         # Chance alone must not move a model that the user holds.
-        excess = ew.maximum(excess + correction - 3 * residuals.uncertainty, 0.0)
+        change = correction - 3 * residuals.uncertainty
+        # After least squares the variance of z grows with the excess, so a full step would cycle.
+        excess = ew.maximum(excess + change * (0.5 if solver.solves_least_squares else 1), 0.0)
     return channel, excess
 
 
 def _averages(field: Array, precision: Array, prior: Entrywise) -> tuple[Array, ...]:
     return tuple(map(ew.average, prior.statistics(field, precision)))
+
+
+def _evidence(r: Array, noise: Array, prior: Entrywise) -> tuple[Array]:
+    return (ew.average(prior.log_density(r, noise)),)
 
 
 def _em_step(solver: Solver, prior: Entrywise, field: Array, precision: Array) -> Entrywise:
@@ -79,7 +85,7 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
         return candidate
 
     def merit(candidate: Entrywise) -> Array:
-        fits = (ew.average(candidate.log_density(r, noise * stretch)) for stretch in stretches)
+        fits = (fuse(_evidence, r, noise * stretch, candidate)[0] for stretch in stretches)
         return count * reduce(np.maximum, fits) - price * candidate.complexity
 
     # EM also crawls when the message is blurred, so the incumbent then gets some steps of its own.
@@ -94,6 +100,16 @@ def _contest(solver: Solver, prior: Entrywise, belief: Belief, margin: Array) ->
         best, score = merit(prior) + margin if best is None else best, merit(rival)
         winner, best = choose(score > best, rival, winner), np.fmax(score, best)
     return winner
+
+
+def _contest_where_due(
+    solver: Solver, prior: Entrywise, belief: Belief, margin: Array
+) -> Entrywise:
+    due = np.ravel(margin < np.inf)
+    if type(belief.x) is not np.ndarray or due.all():
+        return _contest(solver, prior, belief, margin)
+    winner = _contest(solver, *take((prior, belief, margin), due))
+    return interleave([(np.flatnonzero(due), winner), (np.flatnonzero(~due), take(prior, ~due))])
 
 
 def is_trusted(residuals: Residuals) -> Array:
@@ -157,8 +173,9 @@ def conclude(solver: Solver, before: State, state: State, margin: Array) -> Stat
         return state
     prior, channel = state.estimate.prior, state.estimate.channel
     fitted = prior.parts[0]
-    if ew.any_nonzero(margin < np.inf):
-        fitted = _contest(solver, fitted, state.estimate.beliefs[0], margin)
+    belief = state.estimate.beliefs[0]
+    if ew.any_nonzero(margin < np.inf) and not fitted.forgets_start(belief.x[0].size):
+        fitted = _contest_where_due(solver, fitted, belief, margin)
     if solver.learns_scale(fitted) and channel.is_scale_free:
         # y shows only the ratio of signal to noise, so the signal keeps its power.
         factor = ew.sqrt(before.estimate.prior.parts[0].power / fitted.power)
