@@ -95,6 +95,8 @@ def files(n=22400, d=44800):
                 stored[first : first + 640] = rng.random((640, stored.shape[1]), "f") - 0.5
             if isinstance(stored, h5py.Dataset):
                 stored.file.close()
+            else:
+                stored.flush()
 
             x, y = readings(read(path))
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -137,13 +139,17 @@ def cluster(workers=2):
 
     # No gain is assumed from overlap, nor from machines with more cores than this one.
     machines, size, columns, network = 32, 1e12, 707_000, 1.25e9
-    parts = {
-        "reading": size / machines / (whole.nbytes / memory),
-        "vectors": vectors * 4 * columns * machines / network,
-        "scheduling": fixed * machines / workers + per_chunk * size / 2**27,
-    }
-    shares = ", ".join(f"{name} {part:.1f} s" for name, part in parts.items())
-    print(f"Projection, 1 TB on 32 machines: {sum(parts.values()):.1f} s an iteration ({shares}).")
+    for chunk in (2**27, 2**30):
+        parts = {
+            "reading": size / machines / (whole.nbytes / memory),
+            "vectors": vectors * 4 * columns * machines / network,
+            "scheduling": fixed * machines / workers + per_chunk * size / chunk,
+        }
+        shares = ", ".join(f"{name} {part:.1f} s" for name, part in parts.items())
+        total = f"{sum(parts.values()):.1f} s an iteration"
+        print(
+            f"Projection, 1 TB on 32 machines in chunks of {chunk >> 20} MiB: {total} ({shares})."
+        )
 
 
 if __name__ == "__main__":

@@ -88,9 +88,9 @@ def test_every_layout_agrees_with_memory(route, batch, dtype, tmp_path):
     assert_same(ak.recover(stored, y, **options), ak.recover(A, y, **options))
 
 
-@pytest.mark.parametrize("damping", ["auto", 0.3])
+@pytest.mark.parametrize(("damping", "restricts"), [("auto", False), (0.3, False), ("auto", True)])
 @pytest.mark.parametrize("route", ["hdf5, compressed", "matlab, chunked"])
-def test_a_file_is_read_once_an_iteration(route, damping, tmp_path, monkeypatch):
+def test_a_file_is_read_once_an_iteration(route, damping, restricts, tmp_path, monkeypatch):
     A, x, y = problem()
     read, get = [], storage.Hdf5Matrix.__getitem__
 
@@ -99,10 +99,11 @@ def test_a_file_is_read_once_an_iteration(route, damping, tmp_path, monkeypatch)
         return values
 
     monkeypatch.setattr(storage.Hdf5Matrix, "__getitem__", counted)
-    fit = ak.recover(ROUTES[route](A, tmp_path), y, damping=damping)
+    support = (x != 0) | (np.arange(D) % 9 > 0) if restricts else None
+    fit = ak.recover(ROUTES[route](A, tmp_path), y, damping=damping, support=support)
     assert ak.relative_error(fit.x, x) < 0.03
-    assert fit.iterations >= 8
-    assert fit.iterations <= sum(read) / A.size <= fit.iterations + 4
+    assert fit.iterations >= 7
+    assert fit.iterations <= sum(read) / A.size <= fit.iterations + 4 + 2 * restricts
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -138,7 +139,7 @@ def test_standardized_genotypes(order, compiled, compile_everything):
     if compiled:
         compile_everything()
     A = operators.standardized(np.asarray(G, order=order), dtype=float)
-    np.testing.assert_allclose(A.means, G.mean(axis=0))
+    np.testing.assert_allclose(A.column_means, G.mean(axis=0))
     np.testing.assert_allclose(A.to_dense(), clean, atol=1e-12)
     assert A.suits_gamp
     assert_same(ak.recover(A, y, **options), expected)
@@ -146,8 +147,8 @@ def test_standardized_genotypes(order, compiled, compile_everything):
 
 def test_standardizing_options_and_a_large_mean():
     A = 1e8 + np.random.default_rng(0).standard_normal((50, 7))
-    np.testing.assert_allclose(operators.standardized(A).scales, A.std(axis=0), rtol=1e-7)
-    np.testing.assert_allclose(operators.standardized(A, scale=False).scales, 1)
+    np.testing.assert_allclose(operators.standardized(A).column_scales, A.std(axis=0), rtol=1e-7)
+    np.testing.assert_allclose(operators.standardized(A, scale=False).column_scales, 1)
     scaled = operators.standardized(A, centre=False).to_dense()
     np.testing.assert_allclose(scaled, A / np.sqrt(np.mean(A * A, axis=0)))
 

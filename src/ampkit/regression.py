@@ -76,11 +76,13 @@ class Design:
     def _use_as_stored(self, X: Array, centre: bool, standardize: bool) -> None:
         """The same operator with no copy of X, which in float64 would be several times larger."""
         whole = operators.standardized(X, centre=centre, scale=standardize, dtype=float)
-        self.means, self.kept = whole.means, np.flatnonzero(whole.weights)
-        self.scales, operator = whole.scales[self.kept], whole
+        self.means, self.kept = whole.column_means, np.flatnonzero(whole.weights)
+        self.scales, operator = whole.column_scales[self.kept], whole
         if self._drop_mean:  # `project` only shifts the other rows
             shift = self.means + (X[0] - self.means) / (self.samples**0.5 + 1)
-            operator = Standardized(as_stored(X[1:], float), shift, whole.scales, whole.weights)
+            operator = Standardized(
+                as_stored(X[1:], float), shift, whole.column_scales, whole.weights
+            )
         if len(self.kept):
             is_whole = len(self.kept) == X.shape[1]
             self.operator = operator if is_whole else Restricted(operator, self.kept)

@@ -133,7 +133,7 @@ def build_solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
         elif not layered:  # every block would cross the layers again
             # A pass by columns is a kernel's. For BLAS, blocks of rows are better in any order.
             by_blas = prepared.joint is not None or len(prepared.unit) > MOST_LANES
-            blocks = A.blocks(2 if A.by_columns and by_blas else 1)
+            blocks = [A] if A.by_columns and not by_blas else A.blocks(1)
     return Solver(name, A, tuple(blocks), exchanges[name], prepared.learn, automatic, solves)
 
 

@@ -222,16 +222,22 @@ def multiply_lanes(rows: Array, x: Array, z: Array) -> None:
 
 
 @_summing
-def add_moments(row: Array, squares: Array, sums: Array) -> Array:
-    """Add a row's squares and entries into those of the columns, and return its own two sums."""
-    norm = total = sums.dtype.type(0)
-    for j in range(uint64(len(row))):
-        entry = widen(row[j], total)
-        squares[j] += entry * entry
-        sums[j] += entry
-        norm += entry * entry
-        total += entry
-    return norm, total
+def add_moments(rows: Array, by_row: Array, by_column: Array) -> None:
+    """Set the rows' sums of squares and sums, and add to those of the columns."""
+    squares, sums, count = by_column[0], by_column[1], by_row.shape[1]
+    zero = n0 = n1 = n2 = n3 = t0 = t1 = t2 = t3 = sums.dtype.type(0)
+    for j in range(uint64(len(sums))):
+        b0, b1, b2, b3 = _column(rows, j, zero)
+        b1, b2 = select(count > 1, b1, zero), select(count > 2, b2, zero)
+        b3 = select(count > 3, b3, zero)
+        q0, q1, q2, q3 = b0 * b0, b1 * b1, b2 * b2, b3 * b3
+        squares[j] += q0 + q1 + q2 + q3
+        sums[j] += b0 + b1 + b2 + b3
+        n0, n1, n2, n3 = n0 + q0, n1 + q1, n2 + q2, n3 + q3
+        t0, t1, t2, t3 = t0 + b0, t1 + b1, t2 + b2, t3 + b3
+    norms, totals = (n0, n1, n2, n3), (t0, t1, t2, t3)
+    for k in range(count):
+        by_row[0, k], by_row[1, k] = norms[k], totals[k]
 
 
 @inline

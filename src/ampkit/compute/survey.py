@@ -18,8 +18,7 @@ def kernel(entries, stride, start, end, probe, z, by_row, by_column, back, shift
         {change}
         multiply_rows(used, (probe,), z[row:stop])
         return_rows(used, z[row:stop], (back,))
-        for k in range(row, stop):
-            by_row[0, k], by_row[1, k] = add_moments(used[k - row], by_column[0], by_column[1])
+        add_moments(used, by_row[:, row:stop], by_column)
 """
 _CHANGE = "used = shifted_rows(rows, row, shift, weight, spare)"
 

@@ -90,7 +90,7 @@ class Explicit(Operator):
 
     def blocks(self, at_least: int) -> list[Operator]:
         count = max(at_least, self._worthwhile_blocks())
-        if count == 1 or (self.by_columns and at_least == 1) or self.has_orthogonal_columns:
+        if count == 1 or self.has_orthogonal_columns:
             return [self]
         return [self._block(*part) for part in threads.split(self.shape[0], count)]
 

@@ -35,7 +35,7 @@ class Lookahead(Operator):
 
     def __init__(self, original: Operator, forecast: Forecast) -> None:
         super().__init__(original.output_shape, original.input_shape, original.dtype)
-        self.original, self._forecast, self._norms = original, forecast, original._norms
+        self.original, self._forecast = original, forecast
 
     def forward(self, x: Array) -> Array:
         expected, image = self.original._cache.pop(("lookahead", False), (None, None))
@@ -47,6 +47,12 @@ class Lookahead(Operator):
 
     def adjoint(self, z: Array) -> Array:
         return self.original.adjoint(z)
+
+    def spread(self, var: Array) -> Array:
+        return self.original.spread(var)
+
+    def gather(self, precision: Array) -> Array:
+        return self.original.gather(precision)
 
     def sweep(self, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
         results = fuse(formula, self.forward(x), *args)

@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 
 from ampkit.compute.fusion import Formula
+from ampkit.compute.tree import map_leaves
 from ampkit.compute.types import Array
 from ampkit.layout import grid
 from ampkit.operators.base import Operator
+
+
+def _masked(back: Array, mask: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
+    x, *rest = formula(back, *args)
+    return x * mask, *rest
 
 
 class Restricted(Operator):
@@ -18,6 +24,7 @@ class Restricted(Operator):
         super().__init__(original.output_shape, indices.shape, original.dtype)
         self.original, self.indices = original.moved(None), indices
         self.has_orthogonal_columns = original.has_orthogonal_columns
+        self.by_columns = original.by_columns
 
     def _padded(self, values: Array) -> Array:
         values = np.reshape(values, (-1, 1, np.shape(values)[-1] if np.ndim(values) else 1))
@@ -41,6 +48,14 @@ class Restricted(Operator):
     def sweep(self, x: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
         back, *rest = self.original.sweep(self._padded(x), formula, *args)
         return self._picked(back), *rest
+
+    def sweep_columns(self, z: Array, formula: Formula, *args: Any) -> tuple[Array, ...]:
+        # The other columns borrow the first one's arguments, so that their results are finite.
+        places, own = self._padded(np.arange(self.shape[1])).ravel(), self.input_shape
+        args = map_leaves(lambda a: a[..., places] if np.shape(a)[2:] == own else a, args)
+        mask = self._padded(np.ones(own, z.real.dtype))
+        image, *results = self.original.sweep_columns(z, _masked, mask, formula, *args)
+        return image, *map(self._picked, results)
 
     @cached_property
     def gain(self) -> float:

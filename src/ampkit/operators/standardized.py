@@ -25,7 +25,8 @@ def standardized(
         A real array: in memory, memory-mapped, HDF5 or Dask.
     centre, scale
         Whether to subtract each column's mean, and to divide by its root mean square after that.
-        A column with nothing left has scale 1. The result has them as `means` and `scales`.
+        A column with nothing left has scale 1. The result has them as `column_means` and
+        `column_scales`.
     dtype
         float32 or float64, the least precision of products. By default float32, unless A's type
         needs more. A float64 y is always solved in float64.
@@ -62,19 +63,22 @@ def _by_column(
 
 
 class Standardized(Panelled):
-    """What `standardized` returns. A coefficient of the original column is x / scales."""
+    """What `standardized` returns. The original columns have coefficients x / column_scales."""
 
     def __init__(
         self, original: Streamed | Transposed, means: Array, scales: Array, weights: Array
     ) -> None:
         super().__init__(original.output_shape, original.input_shape, original.dtype)
-        self._original, self.means, self.scales, self.weights = original, means, scales, weights
+        self._original, self.weights = original, weights
+        self.column_means, self.column_scales = means, scales
         self.by_columns = original.by_columns
 
     def _like(self, values: Array) -> tuple[Array, Array]:
         """The means and weights, in the precision of a product with these values."""
         real = np.result_type(values.real, self.dtype)
-        return tuple(v.astype(real, copy=False)[None, None] for v in (self.means, self.weights))
+        return tuple(
+            v.astype(real, copy=False)[None, None] for v in (self.column_means, self.weights)
+        )
 
     @staticmethod
     def _total(values: Array) -> Array:
@@ -103,10 +107,10 @@ class Standardized(Panelled):
         return image - self._total(weighted * means), *results
 
     def _measure(self) -> Survey:
-        return self._original.measure(self.dtype, (self.means[None], self.weights[None]))
+        return self._original.measure(self.dtype, (self.column_means[None], self.weights[None]))
 
     def entries(self, rows: Any, columns: Any) -> Array:
-        values = self._original.entries(rows, columns) - self.means[columns]
+        values = self._original.entries(rows, columns) - self.column_means[columns]
         return (values * self.weights[columns]).astype(self.dtype, copy=False)
 
     def _worthwhile_blocks(self) -> int:
@@ -114,4 +118,4 @@ class Standardized(Panelled):
 
     def _some_rows(self, start: int, end: int) -> Operator:
         rows: Any = self._original._some_rows(start, end)
-        return Standardized(rows, self.means, self.scales, self.weights)
+        return Standardized(rows, self.column_means, self.column_scales, self.weights)
