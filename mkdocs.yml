@@ -23,6 +23,7 @@ nav:
   - Reading a result: results.md
   - The command line: cli.md
   - Files: files.md
+  - Large matrices and Dask: large.md
   - Models: models.md
   - Networks: networks.md
   - Images and MRI: images.md
