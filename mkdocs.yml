@@ -28,6 +28,7 @@ nav:
   - Networks: networks.md
   - Images and MRI: images.md
   - Shared support: rows.md
+  - JAX, PyTorch and CuPy: devices.md
   - scikit-learn: sklearn.md
   - Theory: theory.md
   - General AMP: general.md

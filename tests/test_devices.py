@@ -20,6 +20,11 @@ SPARSE, NOISE, MAGNITUDE = (
 COMPLEX = priors.Gaussian(complex=True)
 
 
+@pytest.fixture(autouse=True)
+def as_if_on_an_accelerator(monkeypatch):
+    monkeypatch.setattr(device.Place, "is_host_memory", False)
+
+
 @pytest.fixture(params=NAMES)
 def put(request):
     return converter(request.param)
@@ -189,6 +194,16 @@ def test_either_array_may_be_numpys(put):
     for fit in (ak.recover(put(A), y, **model), ak.recover(A, put(y), **model)):
         assert type(fit.x) is type(put(y))
         np.testing.assert_allclose(device.fetch(fit.x), ak.recover(A, y, **model).x, atol=1e-9)
+
+
+def test_a_cpu_tensor_is_read_where_it_lies(monkeypatch):
+    torch, matrix = pytest.importorskip("torch"), dense(180, 300)(np.asarray)
+    monkeypatch.undo()
+    A, y = torch.from_numpy(matrix).requires_grad_(), matrix @ SPARSE.sample(300, rng=1)
+    assert np.shares_memory(operators.as_operator(A).moved(None).matrix, matrix)
+    np.testing.assert_array_equal(
+        ak.recover(A, torch.from_numpy(y)).x.numpy(), ak.recover(matrix, y).x
+    )
 
 
 def test_bad_input(put):

@@ -112,6 +112,7 @@ def recover(
         raise TypeError(f"callback must be a function, found {type(callback).__name__}")
     A = as_operator(A, y := checks.data("y", y))
     home = A.place or device.place(y)
+    A = A.moved(None) if home and home.is_host_memory else A
     watch: Any = callback and (lambda now: callback(delivered(now, home)))
     restated: Stacking | Support | None = None
     if isinstance(A, Stack):

@@ -7,7 +7,7 @@ import numpy as np
 from ampkit import checks
 from ampkit.compute import device
 from ampkit.compute import elementwise as ew
-from ampkit.compute.matrix import multiply
+from ampkit.compute.matrix import by_parts, multiply
 from ampkit.compute.random import probe_generator
 from ampkit.compute.survey import Survey, probe_count
 from ampkit.compute.threads import split
@@ -21,7 +21,9 @@ _MOST_ENTRIES_TO_SQUARE = 2**24  # at once
 
 
 def _forward(x: Array, matrix: Array) -> Array:
-    return multiply(x[:, 0], matrix.T)[:, None]
+    if ew.is_complex(x) and not ew.is_complex(matrix):
+        return by_parts(lambda part: _forward(part, matrix), x)
+    return (matrix @ x[:, 0].T).T[:, None]  # JAX would transpose the matrix in earnest
 
 
 def _adjoint(z: Array, matrix: Array) -> Array:
@@ -29,7 +31,7 @@ def _adjoint(z: Array, matrix: Array) -> Array:
 
 
 def _tally(part: Array, probes: Array) -> list[Array]:
-    squares, echo = ew.abs2(part), (probes @ part.T).conj() @ part
+    squares, echo = ew.abs2(part), (part @ probes.T).T.conj() @ part
     sums = [values.sum(axis=axis, keepdims=True) for axis in (1, 0) for values in (squares, part)]
     return [*sums, echo]
 

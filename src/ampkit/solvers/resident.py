@@ -19,11 +19,9 @@ from ampkit.solvers.vamp import is_folded
 
 
 def _like(value: Array, model: Array) -> Array:
-    return (
-        value
-        if value is model
-        else np.full_like(model, np.squeeze(value) if np.ndim(model) == 0 else value)[()]
-    )
+    if value is model or (ew.is_complex(value) and not ew.is_complex(model)):
+        return value
+    return np.full_like(model, value if np.ndim(model) else np.squeeze(value))[()]
 
 
 def _step(
@@ -32,7 +30,8 @@ def _step(
     place, damping = state.readings[0].y.place, undamped if damping is None else damping
     new, margin, residuals = device.compiled(advance, place, state, solver, damping)
     estimate = conclude(solver, state, new, margin).estimate
-    if estimate is not new.estimate:  # a prior that won a contest must look like the one it beat
+    # A prior that won a contest must look like the one it beat, or JAX would compile anew.
+    if place.is_jax and estimate is not new.estimate:
         estimate = map_leaves(_like, estimate, new.estimate)
     return evolve(new, estimate=estimate), residuals
 

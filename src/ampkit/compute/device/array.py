@@ -44,6 +44,11 @@ class Place:
     def is_jax(self) -> bool:
         return str(self.xp.__name__).startswith("jax")
 
+    @property
+    def is_host_memory(self) -> bool:
+        """Whether NumPy's kernels can run on such arrays as they lie, and are the faster way."""
+        return getattr(self.device, "type", None) == "cpu"
+
     def nearest(self, dtype: Any) -> np.dtype[Any]:
         """Some devices, and JAX by default, have no double precision."""
         name = np.dtype(dtype).name
@@ -92,7 +97,7 @@ def unwrapped(value: Any) -> Any:
 
 
 def fetch(value: Any) -> Array:
-    """A copy on the host, of an array from anywhere."""
+    """An array from anywhere, on the host. It may share the original's memory."""
     if type(value) is not DeviceArray:
         return fetch(wrapped(value)) if is_foreign(value) else value
     data = value.data
@@ -100,7 +105,7 @@ def fetch(value: Any) -> Array:
         return np.asarray(data)[()]
     if hasattr(data, "resolve_conj"):  # PyTorch conjugates and negates lazily
         data = data.resolve_conj().resolve_neg().cpu()
-    return np.from_dlpack(data, device="cpu").copy()[()]
+    return np.from_dlpack(data, device="cpu")[()]
 
 
 def place(value: Any) -> Place | None:

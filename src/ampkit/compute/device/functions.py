@@ -113,6 +113,7 @@ FUNCTIONS |= {
     np.full: _full,
     np.imag: lambda x: _direct("imag")(x) if x.dtype.kind == "c" else np.zeros_like(x),
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
+    np.median: lambda x, axis, keepdims: _quantile(x, 0.5, axis, keepdims),
     np.ndim: lambda x: x.ndim,
     np.ptp: lambda x: x.max() - x.min(),
     np.quantile: _quantile,
