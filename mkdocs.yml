@@ -29,6 +29,7 @@ nav:
   - Images and MRI: images.md
   - Shared support: rows.md
   - JAX, PyTorch and CuPy: devices.md
+  - Batches and stacks: batches.md
   - scikit-learn: sklearn.md
   - Theory: theory.md
   - General AMP: general.md

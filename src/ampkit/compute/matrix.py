@@ -92,6 +92,19 @@ def by_parts(real_map: Callable[[Array], Array], values: Array) -> Array:
     return real_map(values.real.copy()) + 1j * real_map(values.imag.copy())
 
 
+def _multiply_in_pool(vectors: Array, matrix: Array) -> Array:
+    """BLAS's own threads would spin on afterwards, and starve the kernel that comes next."""
+    product = np.empty((len(vectors), matrix.shape[1]), matrix.dtype)
+
+    def part(start: int, end: int) -> None:
+        with np.errstate(all="ignore"):
+            np.matmul(vectors, matrix[:, start:end], out=product[:, start:end])
+
+    with threads.single_threaded_blas:
+        threads.run(part, threads.split(matrix.shape[1], threads.count()))
+    return product
+
+
 def multiply(vectors: Array, matrix: Array) -> Array:
     """vectors @ matrix, without the copy that NumPy makes of a matrix of narrower type."""
     if is_complex(vectors) and not is_complex(matrix):
@@ -100,7 +113,9 @@ def multiply(vectors: Array, matrix: Array) -> Array:
         return vectors @ matrix
     dtype = np.promote_types(vectors.dtype, matrix.dtype)
     if dtype == matrix.dtype and (matrix.itemsize in matrix.strides):
-        return vectors.astype(dtype, copy=False) @ matrix
+        vectors = vectors.astype(dtype, copy=False)
+        is_batch = vectors.ndim == 2 and len(vectors) > 4 and matrix.size >= MIN_ENTRIES // 4
+        return _multiply_in_pool(vectors, matrix) if is_batch else vectors @ matrix
     pieces = 1 + matrix.size // max(CHUNK_ENTRIES, max(16, len(vectors)) * max(matrix.shape))
     if abs(matrix.strides[0]) < abs(matrix.strides[1]):
         parts = threads.split(matrix.shape[1], pieces)

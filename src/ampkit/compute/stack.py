@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ampkit.compute import threads
+from ampkit.compute import memory, threads
 from ampkit.compute.elementwise import abs2, is_complex
 from ampkit.compute.fusion import Formula, Loop
 from ampkit.compute.types import Array
@@ -18,22 +18,40 @@ _ROWS_FOR_KURTOSIS = 8
 
 # A matrix is still in cache for its second product, so the formula sees all its rows at once.
 # Meanwhile the next is fetched: short rows hide from the processor that they are read in order.
+# Complex arithmetic is two real products with the interleaved matrix, and needs no shuffles.
 _SWEEP = """
-def kernel(first, last, entries, index, x, z, s, back, scalars, sums, {names}):
-    n, width = z.shape[1], x.shape[2]
+def kernel(first, last, lanes, totals, entries, index, factors, x, z, s, back, scalars, sums,
+           {names}):
+    n, d, width = z.shape[1], x.shape[1], len(lanes[0])
     row_bytes, origin = width * entries.itemsize, np.int64(entries.ctypes.data)
+    one, other, total, other_total = lanes[0], lanes[-1], totals[0], totals[-1]
     for k in range(first, last):
         start, ahead = index[k] * n, origin + index[min(k + 1, last - 1)] * n * row_bytes
-        vectors, totals, product, residual = VECTORS, TOTALS, z[k], s[k]
+        factor, product, residual = factors[k], z[k], s[k]
+        for j in range(d):
+            real, imag = x[k, j, 0] * factor, x[k, j, -1] * factor
+            if width == d:
+                one[j], other[j] = real, imag
+            else:
+                one[2 * j], one[2 * j + 1], other[2 * j], other[2 * j + 1] = real, -imag, imag, real
         for row in range(0, n, 4):
             rows = four_rows(entries, width, width, start + row, start + n)
             ahead = prefetch(ahead, 2 * row_bytes)
-            multiply_rows(rows, vectors, product[row : row + 4])
+            multiply_rows(rows, lanes, product[row : row + 4])
         apply_to(k, k + 1, 0, 1, 0, n, scalars, sums, {names})
+        for j in range(uint64(width)):
+            total[j] = other_total[j] = 0
         for row in range(0, n, 4):
             rows = four_rows(entries, width, width, start + row, start + n)
             ahead = prefetch(ahead, 2 * row_bytes)
             return_rows(rows, residual[row : row + 4], totals)
+        for j in range(d):
+            if width == d:
+                real, imag = total[j], other_total[j]
+            else:
+                real = total[2 * j] + other_total[2 * j + 1]
+                imag = other_total[2 * j] - total[2 * j + 1]
+            back[k, j, 0], back[k, j, -1] = real * factor, imag * factor
 """
 
 
@@ -107,27 +125,18 @@ def sweep(
     """
     batch, (_, n, d) = len(x), matrices.shape
     z = np.empty((batch, 1, n), np.promote_types(matrices.dtype, x.dtype))
-    loop, x = Loop(formula, z, *args), (x * factors).astype(z.dtype, copy=False)
-    # Complex arithmetic is two real products with the interleaved matrix, and needs no shuffles.
-    if is_complex(matrices):
-        lanes = np.empty((batch, 2, d), z.dtype)
-        np.multiply(np.conjugate(x, out=lanes[:, :1]), 1j, out=lanes[:, 1:])
-        lanes = _parts(lanes)
-    else:
-        lanes = np.concatenate([x.real, x.imag], axis=1) if is_complex(x) else x
-    kinds, back = lanes.shape[1], np.zeros(lanes.shape, lanes.dtype)
-    z_parts, s_parts = (_parts(v).reshape(batch, n, kinds) for v in (z, loop.outputs[0]))
-    entries = _parts(matrices).reshape(-1)
+    loop, back = Loop(formula, z, *args), np.empty((batch, 1, d), z.dtype)
+    kinds, entries = 1 + is_complex(z), _parts(matrices).reshape(-1)
     entries.flags.writeable = False  # so that writable and read-only stacks share a kernel
-    source = _SWEEP
-    for placeholder, name in (("VECTORS", "x"), ("TOTALS", "back")):
-        each = "".join(f"{name}[k, {kind}], " for kind in range(kinds))
-        source = source.replace(placeholder, f"({each})")
-    arrays = (entries, index, np.ascontiguousarray(lanes), z_parts, s_parts, back)
-    jobs = [(*part, *arrays) for part in threads.split(batch, threads.count())]
-    results = loop.run(source, jobs)
-    if is_complex(matrices):
-        back = back.view(z.dtype).conj()
-    if kinds == 2:
-        back = back[:, :1] + 1j * back[:, 1:]
-    return back * factors, *results
+    vectors = (np.ascontiguousarray(x, z.dtype), z, loop.outputs[0], back)
+    arrays = (
+        entries,
+        index,
+        factors.ravel(),
+        *(_parts(v).reshape(batch, -1, kinds) for v in vectors),
+    )
+    shape, jobs = (2, kinds, d * (1 + is_complex(matrices))), []
+    for part in threads.split(batch, threads.count()):
+        lanes, totals = memory.aligned(shape, z.real.dtype)
+        jobs.append((*part, tuple(lanes), tuple(totals), *arrays))
+    return back, *loop.run(f"{_SWEEP}# {kinds} lanes", jobs)  # each needs a kernel of its own

@@ -46,6 +46,8 @@ def choose(condition: Any, yes: T, no: T) -> T:
 
 def take(tree: T, problems: Any) -> T:
     """Select problems from a tree whose arrays have a leading batch axis (1 when shared)."""
+    if type(problems) is np.ndarray and problems.dtype == bool and len(problems) > 256:
+        problems = np.flatnonzero(problems)  # once, rather than for each array
     return map_leaves(lambda a: a[problems] if np.ndim(a) and len(a) > 1 else a, tree)
 
 

@@ -20,6 +20,15 @@ _SPIKY_KURTOSIS = 5
 _LEAST_CORRELATION = 0.8  # below which a matrix is too nearly orthogonal for GAMP
 
 
+def _weighted_sum(weights: Array, values: Array) -> Array:
+    """Over the last axis, which is too short for `sum` to be quick."""
+    values = np.broadcast_to(
+        np.asarray(values, np.result_type(weights, values)),
+        np.broadcast_shapes(weights.shape, np.shape(values)),
+    )
+    return np.vecdot(weights, values)[..., None]
+
+
 class Stack(Operator):
     """Matrices of shape (k, n, d), which map (k, d) to (k, n), as in MIMO detection.
 
@@ -65,12 +74,11 @@ class Stack(Operator):
 
     def spread(self, var: Array) -> Array:
         gains, rows, columns = self._survey
-        return gains * rows * (columns[None] * var).mean(axis=2, keepdims=True)
+        return gains * rows * _weighted_sum(columns[None], var) / columns.shape[1]
 
     def gather(self, precision: Array) -> Array:
         gains, rows, columns = self._survey
-        total = (rows[None] * precision).sum(axis=2, keepdims=True)
-        return gains * columns * total / columns.shape[1]
+        return gains * columns * _weighted_sum(rows[None], precision) / columns.shape[1]
 
     @cached_property
     def _correlations(self) -> Array:
@@ -127,6 +135,12 @@ class Members(Operator):
             except TypeError:
                 pass  # a model written in plain NumPy
         return super().sweep(x, formula, *args)
+
+    def spread(self, var: Array) -> Array:
+        return self._norms.rows * (_weighted_sum(self._norms.columns, var) / self.shape[1])
+
+    def gather(self, precision: Array) -> Array:
+        return self._norms.columns * (_weighted_sum(self._norms.rows, precision) / self.shape[1])
 
     @cached_property
     def correlation(self) -> Array:
