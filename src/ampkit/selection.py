@@ -10,6 +10,7 @@ import numpy as np
 from ampkit import doubts
 from ampkit.compute import elementwise as ew
 from ampkit.compute import fusion
+from ampkit.compute.device import NeedsHost
 from ampkit.compute.matrix import MOST_LANES
 from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
@@ -191,6 +192,8 @@ def solve(
         settings = replace(settings, drop_share=max(settings.drop_share, _DROP_SHARE))
 
     def attempt(name: str, problems: Array) -> Outcome:
+        if name == "ep" and prepared.operator.place:
+            raise NeedsHost("factorises with LAPACK")
         solver = build_solver(prepared, name, automatic).select(problems)
         watch = partial(observe_some, observe, problems) if observe else None
         if name == "ep" and prepared.prior.parts[1]:

@@ -86,6 +86,10 @@ def decay(x: Array) -> Array:
     return exp(maximum(-x, -60.0 if is_single(x) else -400.0))
 
 
+def logaddexp(a: Array, b: Array) -> Array:
+    return maximum(a, b) + log(1 + decay(abs(a - b)))
+
+
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     """Horner's rule, highest power first."""
     total: Array = coefficients[0]

@@ -39,7 +39,9 @@ class Factorisation(ABC):
         self.is_wide = operator.shape[0] <= operator.shape[1]
 
     def traces(self, x_precision: Array, z_precision: Array) -> Traces:
-        gains = self.counts / (x_precision + z_precision * np.array(self.eigenvalues, ndmin=3))
+        gains = self.counts / (
+            x_precision + z_precision * self.eigenvalues.reshape(-1, 1, len(self.counts))
+        )
         sums = (len(self.counts) * ew.average(gains * v) for v in (x_precision, self.eigenvalues))
         return Traces(*(total.astype(x_precision.dtype) for total in sums))
 

@@ -28,7 +28,7 @@ def _half_line(field: Array, precision: Array, scale: Array) -> tuple[Array, ...
 def _log_half_line(r: Array, noise: Array, scale: Array) -> Array:
     """The log-density of such an x plus N(0, noise)."""
     mode, _, _, width = truncated_gaussian(r - noise / scale, noise, 0.0, None)
-    return np.log(width / (scale * np.sqrt(noise))) - mode / scale - (r - mode) ** 2 / (2 * noise)
+    return ew.log(width / (scale * ew.sqrt(noise))) - mode / scale - (r - mode) ** 2 / (2 * noise)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Laplace(Entrywise):
         return ew.mixture_moments(shares, [up, -down], variances)
 
     def log_density(self, r: Array, noise: Array) -> Array:
-        return np.logaddexp(*(_log_half_line(v, noise, self.scale) for v in (r, -r))) - math.log(2)
+        return ew.logaddexp(*(_log_half_line(v, noise, self.scale) for v in (r, -r))) - math.log(2)
 
     def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
         shares, sizes, _ = self._sides(field, precision)
@@ -119,8 +119,8 @@ class NonNegative(Entrywise):
         return slab * mean, slab * (var + spike * mean * mean)
 
     def log_density(self, r: Array, noise: Array) -> Array:
-        spike = ew.log_weight(1 - self.rho) - 0.5 * (r * r / noise + np.log(2 * np.pi * noise))
-        return np.logaddexp(spike, np.log(self.rho) + _log_half_line(r, noise, self.scale))
+        spike = ew.log_weight(1 - self.rho) - 0.5 * (r * r / noise + ew.log(2 * np.pi * noise))
+        return ew.logaddexp(spike, ew.log(self.rho) + _log_half_line(r, noise, self.scale))
 
     def statistics(self, field: Array, precision: Array) -> tuple[Array, ...]:
         slab, _, mean, _ = self._parts(field, precision)

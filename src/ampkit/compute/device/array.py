@@ -136,7 +136,7 @@ def kind_of(value: Any) -> Any:
     return type(value) if type(value) in (float, int, complex) else np.result_type(value)
 
 
-class NeedsHost(TypeError):
+class NeedsHost(TypeError, AttributeError):
     """Some code does what only a NumPy array can. The message says what."""
 
 
@@ -181,6 +181,9 @@ class DeviceArray(NDArrayOperatorsMixin):
     ravel, swapaxes, take = map(_method, (np.ravel, np.swapaxes, np.take))
     transpose = _method(lambda self, *axes: np.transpose(self, axes))
     conj = conjugate = _method(np.conjugate)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        refuse(f"uses ndarray.{name}")
 
     def __array_namespace__(self) -> Any:
         return np
