@@ -28,7 +28,7 @@ def _half_line(field: Array, precision: Array, scale: Array) -> tuple[Array, ...
 def _log_half_line(r: Array, noise: Array, scale: Array) -> Array:
     """The log-density of such an x plus N(0, noise)."""
     mode, _, _, width = truncated_gaussian(r - noise / scale, noise, 0.0, None)
-    return ew.log(width / (scale * ew.sqrt(noise))) - mode / scale - (r - mode) ** 2 / (2 * noise)
+    return ew.log(width / (scale * ew.sqrt(noise))) - mode / scale - ew.abs2(r - mode) / (2 * noise)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class Uniform(Entrywise):
 
     def log_density(self, r: Array, noise: Array) -> Array:
         mode, _, _, width = truncated_gaussian(r, noise, self.low, self.high)
-        return ew.log(width / ((self.high - self.low) * ew.sqrt(noise))) - (r - mode) ** 2 / (
+        return ew.log(width / ((self.high - self.low) * ew.sqrt(noise))) - ew.abs2(r - mode) / (
             2 * noise
         )
 
