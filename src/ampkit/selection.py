@@ -1,6 +1,7 @@
 """Choose a solver for the matrix, and hand the problems that it fails on to the next."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from ampkit import doubts
 from ampkit.compute import elementwise as ew
-from ampkit.compute import fusion
+from ampkit.compute import fusion, threads
 from ampkit.compute.device import NeedsHost
 from ampkit.compute.matrix import MOST_LANES
 from ampkit.compute.tree import interleave, take
@@ -220,7 +221,11 @@ def solve(
         if name == "auto"
         else ([name], "it was asked for")
     )
-    with fusion.for_batch(len(prepared.unit) * max(prepared.operator.shape) * prepared.batched):
+    n, d = prepared.operator.shape
+    # On small matrices BLAS's threads only wake, spin and starve the kernels.
+    is_small = is_stack and min(n, d) < _FEWEST_FOR_GAMP
+    blas = threads.single_threaded_blas if is_small else nullcontext()
+    with blas, fusion.for_batch(len(prepared.unit) * max(n, d) * prepared.batched):
         return try_in_turn(prepared, settings, attempt, names, reason)
 
 
