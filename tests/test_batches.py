@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import ampkit as ak
-from ampkit import channels, operators, priors, selection
+from ampkit import channels, operators, priors
 from ampkit.compute.krylov import conjugate_gradients
+from ampkit.recovery import candidates
 from ampkit.solvers import loop
 
 SPARSE = priors.BernoulliGaussian(0.1)
@@ -80,7 +81,7 @@ def test_a_costly_batch_shares_one_factorisation(monkeypatch):
     x = SPARSE.sample((300, 6), rng=1)
     y = channels.Gaussian(1e-4).sample(A @ x, rng=2)
     apart = ak.recover(A, y, SPARSE)
-    monkeypatch.setattr(selection, "_MOST_EP_WORK", 3 * 150 * A.size)
+    monkeypatch.setattr(candidates, "_MOST_EP_WORK", 3 * 150 * A.size)
     monkeypatch.setattr(np.linalg, "eigh", lambda gram: (calls.append(1), eigh(gram))[1])
     fit = ak.recover(A, y, SPARSE)
     assert (apart.solver, fit.solver, len(calls)) == ("ep", "vamp", 1)

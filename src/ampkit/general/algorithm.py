@@ -18,8 +18,8 @@ from ampkit.general.functions import (
     spectral_solution,
 )
 from ampkit.general.iteration import Run, iterate, spectral_start
-from ampkit.preparation import Prepared, prepare
 from ampkit.priors import Entrywise
+from ampkit.recovery.preparation import Prepared, prepare
 from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.status import ConvergenceWarning
 

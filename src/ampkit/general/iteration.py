@@ -12,7 +12,7 @@ from ampkit.compute.random import FIXED_SEED
 from ampkit.compute.types import Array
 from ampkit.general.functions import Checked, Law, OptimalH
 from ampkit.operators import Operator
-from ampkit.preparation import Prepared
+from ampkit.recovery.preparation import Prepared
 from ampkit.solvers.handover import hand_over
 from ampkit.solvers.spectral import Request
 from ampkit.solvers.spectral_law import Preprocess

@@ -52,9 +52,7 @@ def run(
     batch, tol, gain = len(state.estimate.signal.x), settings.tol, solver.operator.gain
     mse, noise = per_problem(ew.average(state.estimate.signal.var), state.estimate.channel.var)
     progress, older_x = Progress(mse), state.estimate.signal.x
-    # EP moves every entry at once on exact information, and overshoots unless held back.
-    overshoots = solver.name == "ep" and not state.estimate.prior.parts[1]
-    first_damping = 0.3 * overshoots if settings.damping is None else settings.damping
+    first_damping = solver.first_damping if settings.damping is None else settings.damping
     running, damping = np.arange(batch), np.full(batch, first_damping)
     status = np.full(batch, Status.MAX_ITER, object)
     iterations, best = np.zeros(batch, int), np.zeros(batch, int)

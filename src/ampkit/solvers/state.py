@@ -106,8 +106,9 @@ class Solver:
     exchange: Exchange
     learn: frozenset[str]
     reestimates: bool  # whether the variance of z follows the residuals when the noise is held
-
     solves_least_squares: bool
+    damp: Callable[[Link, Link, Array], Link]  # (new, old, weight on the old)
+    first_damping: float = 0.0  # unless the user sets it
 
     def select(self, problems: Array) -> "Solver":
         """The solver for these problems of its batch."""

@@ -18,7 +18,6 @@ from ampkit.layout import regrid
 from ampkit.operators.base import Operator
 from ampkit.operators.lookahead import Lookahead
 from ampkit.priors import Entrywise
-from ampkit.solvers import ep
 from ampkit.solvers.gamp import message, through_layer
 from ampkit.solvers.learning import conclude, refit
 from ampkit.solvers.residuals import Residuals, measure
@@ -125,7 +124,7 @@ def advance(state: State, solver: Solver, damping: Array | None) -> tuple[State,
         )
         averages.append(sums)
         if damping is not None:
-            link = (ep.damp if solver.name == "ep" else damp)(link, links[k], damping)
+            link = solver.damp(link, links[k], damping)
         state = evolve(state, links=(*links[:k], link, *links[k + 1 :]))
         following = solver.blocks[k + 1] if k + 1 < len(links) else None
         state = descend(state, block.input_shape, damping, following)

@@ -13,11 +13,10 @@ from ampkit.compute import covariance as cov
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
-from ampkit.solvers import ep
 from ampkit.solvers.residuals import consult
 from ampkit.solvers.rows.state import RowState, by_column, narrowed
 from ampkit.solvers.state import Belief, Link, Readings, Solver
-from ampkit.solvers.step import damp, total_message
+from ampkit.solvers.step import total_message
 
 
 def _by_row(values: Array) -> Array:
@@ -129,7 +128,7 @@ def sweep(
             sums = tuple(narrowed(value, slack) for value in sums[5:])
         averages.append(sums)
         if damping is not None:
-            link = (ep.damp if solver.name == "ep" else damp)(link, links[k], damping)
+            link = solver.damp(link, links[k], damping)
         own = evolve(own, links=(*links[:k], link, *links[k + 1 :]))
         state, belief = _denoise(evolve(state, columns=own))
     return state, averages

@@ -2,12 +2,13 @@
 
 from functools import partial
 
-from ampkit import doubts
 from ampkit.compute.types import Array
-from ampkit.observers import Observer
-from ampkit.preparation import Prepared
 from ampkit.priors.image import ImagePrior, Task
-from ampkit.selection import Start, build_solver, observe_some, try_in_turn
+from ampkit.recovery import doubts
+from ampkit.recovery.fallback import try_in_turn
+from ampkit.recovery.observers import Observer
+from ampkit.recovery.preparation import Prepared
+from ampkit.recovery.selection import Start, build_solver, observe_some
 from ampkit.solvers import loop
 from ampkit.solvers.images import coloured, white
 from ampkit.solvers.images.mixing import Aliasing, aliasing

@@ -9,7 +9,7 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array
 from ampkit.layout import from_grid
-from ampkit.preparation import Prepared
+from ampkit.recovery.preparation import Prepared
 from ampkit.results import History, Result, RowResult
 from ampkit.solvers.loop import Outcome
 from ampkit.solvers.status import UNFOUNDED

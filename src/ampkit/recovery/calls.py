@@ -1,4 +1,4 @@
-"""The front door: check the input, pick a solver and a start, run, and build the result."""
+"""`recover` and `spectral`."""
 
 import warnings
 from collections.abc import Callable, Collection
@@ -8,29 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from ampkit import checks, imaging
+from ampkit import checks
 from ampkit.channels import Channel
 from ampkit.compute import device, memory
 from ampkit.compute.random import FIXED_SEED
-from ampkit.compute.tree import take
 from ampkit.compute.types import Array, Seed
-from ampkit.layout import to_grid
-from ampkit.observers import observer
 from ampkit.operators import Operator, Stack, as_operator
 from ampkit.operators.algebra import whitened
 from ampkit.operators.norms import MOST_CORRELATION
-from ampkit.preparation import Prepared, prepare
 from ampkit.priors import Prior
-from ampkit.reporting import build_result, upright_phase
+from ampkit.recovery import imaging
+from ampkit.recovery.observers import observer
+from ampkit.recovery.preparation import prepare
+from ampkit.recovery.reporting import build_result, upright_phase
+from ampkit.recovery.selection import solve
+from ampkit.recovery.stacking import Stacking
+from ampkit.recovery.starting import checked_init, first_state
+from ampkit.recovery.support import Support
 from ampkit.results import Iterate, Result, SpectralResult, delivered
-from ampkit.selection import solve
-from ampkit.solvers import latent, loop, starts
+from ampkit.solvers import loop, starts
 from ampkit.solvers.spectral import Request
 from ampkit.solvers.spectral_law import Preprocess
-from ampkit.solvers.state import Solver, State
 from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
-from ampkit.stacking import Stacking
-from ampkit.support import Support
 
 
 def recover(
@@ -131,7 +130,7 @@ def recover(
 
     def attempt(A: Operator) -> Result:
         prepared = prepare(A, y, prior, channel, mask, learn)
-        start = partial(_start, prepared, _checked_init(prepared, init, preprocess), request)
+        start = partial(first_state, prepared, checked_init(prepared, init, preprocess), request)
         run = solve if prepared.image is None else partial(imaging.solve, prepared.image)
         with observer(prepared, watch, progress) as observe, memory.recycling():
             return build_result(prepared, *run(prepared, solver, settings, start, observe))
@@ -191,53 +190,6 @@ def _damping(damping: Any) -> float | None:
 
 def _seed(rng: Seed) -> int:
     return FIXED_SEED if rng is None else int(np.random.default_rng(rng).integers(2**63))
-
-
-def _checked_init(
-    prepared: Prepared, init: Any, preprocess: Preprocess | None
-) -> str | tuple[Array, Array]:
-    """ "prior", "spectral", or a guess and its least error in the solver's units."""
-    problem, batch = prepared.problem, len(prepared.unit)
-    if isinstance(init, str):
-        checks.choice("init, unless an array or a result,", init, ("auto", "prior", "spectral"))
-        if init == "spectral" or (init == "auto" and problem.channel.is_symmetric):
-            return "spectral"
-    if preprocess is not None:
-        raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
-    if isinstance(init, str):
-        return "prior"
-    guess, error = (init.x, init.predicted_mse) if isinstance(init, Result) else (init, 0.0)
-    guess = checks.finite("init", device.put(prepared.operator.place, checks.data("init", guess)))
-    x, _ = to_grid("init", guess, prepared.operator.input_shape)
-    if len(x) not in (1, batch):
-        raise ValueError(f"init must hold {batch} problems as y does, found {len(x)}")
-    if np.iscomplexobj(x) and not problem.prior.is_complex:
-        raise ValueError("init is complex, but the prior is real")
-    x, real = x / prepared.unit, problem.power.dtype
-    if np.any(np.abs(x) ** 2 * prepared.operator.gain > 1e12 * problem.power):
-        raise ValueError("init is over a million times larger than y allows")
-    error = (np.reshape(error, (-1, 1, 1)) / prepared.unit**2).astype(real)
-    return x.astype(problem.z_dtype if problem.prior.is_complex else real), error
-
-
-def _start(
-    prepared: Prepared,
-    init: str | tuple[Array, Array],
-    request: Request,
-    solver: Solver,
-    problems: Array,
-) -> tuple[State | latent.LatentState, Array | None]:
-    """The first state of these problems and, if it is spectral, its predicted overlap."""
-    problem = prepared.some(problems)
-    if solver.name == "ep" and problem.prior.parts[1]:
-        guess = None if isinstance(init, str) else take(init[0], problems)
-        return latent.start(solver, problem, guess), None
-    if not isinstance(init, str):
-        return starts.from_guess(solver, problem, *take(init, problems)), None
-    if init == "prior":
-        return starts.from_prior(solver, problem), None
-    unitary = solver.name == "vamp" and solver.operator.has_orthogonal_columns
-    return starts.from_spectrum(solver, problem, replace(request, unitary=unitary))
 
 
 def _warn(status: Array, expected: set[Status]) -> None:
