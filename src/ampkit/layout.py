@@ -4,18 +4,13 @@ import math
 
 import numpy as np
 
-from ampkit.compute.device import DeviceArray
+from ampkit.compute.device import contiguous
 from ampkit.compute.types import Array, Shape
 
 
 def grid(shape: Shape) -> tuple[int, int]:
     """The (rows, columns) in which solvers hold an array of this shape."""
     return (1, shape[0]) if len(shape) == 1 else (shape[0], math.prod(shape[1:]))
-
-
-def contiguous(values: Array) -> Array:
-    """Kernels need it on the host. A device's library sees to it by itself."""
-    return values if type(values) is DeviceArray else np.ascontiguousarray(values)
 
 
 def to_grid(name: str, values: Array, shape: Shape) -> tuple[Array, bool]:

@@ -13,9 +13,9 @@ from ampkit.compute.convolve import portable
 from ampkit.compute.convolve.fourier import frequency_responses, transform_last_axes
 from ampkit.compute.convolve.planning import Plan, plans
 from ampkit.compute.convolve.product import Product
+from ampkit.compute.device import contiguous
 from ampkit.compute.matrix import by_parts
 from ampkit.compute.types import Array, Shape
-from ampkit.layout import contiguous
 from ampkit.operators.base import Operator
 from ampkit.operators.factorisation import Eigenbasis, Factorisation
 from ampkit.operators.norms import uneven

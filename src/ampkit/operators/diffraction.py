@@ -8,9 +8,9 @@ import numpy as np
 from ampkit import checks
 from ampkit.compute import device, fft, fusion, threads
 from ampkit.compute import elementwise as ew
+from ampkit.compute.device import contiguous
 from ampkit.compute.random import probe_generator
 from ampkit.compute.types import Array, Seed
-from ampkit.layout import contiguous
 from ampkit.operators.base import Operator
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
+from ampkit.compute.device import contiguous
 from ampkit.compute.fusion import fuse
 from ampkit.compute.tree import evolve, map_leaves, take
 from ampkit.compute.types import Array
-from ampkit.layout import contiguous, grid
+from ampkit.layout import grid
 from ampkit.operators import Operator
 from ampkit.operators.algebra import whitened
 from ampkit.priors import Prior

@@ -4,8 +4,8 @@ import numpy as np
 
 from ampkit.compute import fft
 from ampkit.compute.convolve.tiled import Tiled
+from ampkit.compute.device import contiguous
 from ampkit.compute.types import Array, Shape
-from ampkit.layout import contiguous
 
 
 def frequency_responses(filters: Array, shape: Shape) -> Array:

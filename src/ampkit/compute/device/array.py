@@ -125,6 +125,11 @@ def put(place: Place | None, value: Any) -> Any:
     return value if getattr(value, "place", None) == place else place.array(fetch(value))
 
 
+def contiguous(values: Array) -> Array:
+    """Kernels need it on the host. A device's library sees to it by itself."""
+    return values if type(values) is DeviceArray else np.ascontiguousarray(values)
+
+
 def place_of(values: Any) -> Place:
     return next(value.place for value in values if type(value) is DeviceArray)
 
