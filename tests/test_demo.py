@@ -1,4 +1,5 @@
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -44,3 +45,21 @@ def test_bad_files_get_a_message(tmp_path):
     )
     assert "would overwrite" in demo("--image", tmp_path / "demo.png", "--out", tmp_path).output
     assert demo("--image", tmp_path / "absent.png").exit_code == 2
+
+
+def test_too_few_masks_exit_as_recover_does_and_a_failed_write_keeps_the_old_picture(
+    tmp_path, monkeypatch
+):
+    def fail(figure, file, **options):
+        file.write(b"half")
+        raise OSError("disk full")
+
+    Image.fromarray((photograph.load()[::30, ::30, 0] * 255).astype(np.uint8)).save(
+        image := tmp_path / "mine.png"
+    )
+    with warnings.catch_warnings(action="ignore"):
+        assert demo("--image", image, "--out", tmp_path, "--masks", 1).exit_code == 3
+    old = (tmp_path / "demo.png").read_bytes()
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    assert "disk full" in demo("--image", image, "--out", tmp_path).output
+    assert (tmp_path / "demo.png").read_bytes() == old

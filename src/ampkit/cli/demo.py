@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+from ampkit.cli.recover import NO_CONVERGENCE
+from ampkit.files import atomic
+
 
 def demo(
     out: Annotated[
@@ -31,11 +34,18 @@ def demo(
         raise typer.BadParameter(str(error), param_hint="--image") from None
     try:
         out.mkdir(parents=True, exist_ok=True)
+        atomic.check_targets([target])
+    except (OSError, ValueError) as error:
+        raise typer.BadParameter(str(error), param_hint="--out") from None
+    try:
         run = photograph.diffract_and_recover(pixels, masks, seed)
-        photograph.draw(run).savefig(target)
+        with atomic.replacing(target) as file:
+            photograph.draw(run).savefig(file, format="png")
+    except MemoryError as error:
+        raise typer.BadParameter(str(error), param_hint="--masks") from None
     except OSError as error:
         raise typer.BadParameter(str(error), param_hint="--out") from None
     typer.echo(f"{run.fit}\n  relative error: {run.error:.1e}\nWrote {target}")
     if not run.fit.converged.all() or run.error > 0.01:
         typer.echo("The photograph was not recovered: try more --masks.", err=True)
-        raise typer.Exit(1)
+        raise typer.Exit(NO_CONVERGENCE)

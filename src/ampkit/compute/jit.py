@@ -46,27 +46,41 @@ def _compile(source: str, example: tuple[Any, ...]) -> Any:
     # Numba does not notice changes in the functions that a kernel calls, so the name covers them.
     identity = f"{source}{signature}{numba.__version__}".encode() + _library_source()
     name = f"ampkit_kernel_{hashlib.sha256(identity).hexdigest()[:24]}"
-    path = cache_directory() / f"{name}.py"
+    path = cache_directory() / name / "kernel.py"
     module = sys.modules[name] = types.ModuleType(name)
     module.__dict__.update({k: v for k, v in vars(kernels).items() if not k.startswith("_")})
     exec(compile(source, path, "exec"), module.__dict__)
-
-    def build(cache: bool) -> Any:
-        kernel = numba.njit(module.kernel, cache=cache, **kernels.OPTIONS)
-        kernel.compile(signature)
-        return kernel
-
     try:
-        _publish(path, source)
-        return build(cache=True)
-    except Exception:  # an unwritable or damaged cache fails in many ways, and none matters
-        return build(cache=False)
+        if not path.exists():  # Numba caches a function only beside its source file
+            _publish(path, source)
+        kernel = numba.njit(module.kernel, cache=True, **kernels.OPTIONS)
+        _load_or_compile(kernel, signature)
+    except Exception:  # an unwritable cache fails in many ways, and none matters
+        kernel = numba.njit(module.kernel, **kernels.OPTIONS)
+        kernel.compile(signature)
+    return kernel
 
 
-def _publish(path: Path, source: str) -> None:
-    """Numba caches a function only beside its source file."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-            file.write(source)
-        os.replace(file.name, path)
+def _load_or_compile(kernel: Any, signature: tuple[Any, ...]) -> None:
+    """Numba would run damaged machine code, so it gets only files that match their checksum."""
+    folder = Path(kernel.stats.cache_path)
+    seal = folder / "checksum"
+
+    def checksum() -> str:
+        contents = (path.read_bytes() for path in sorted(folder.glob("*.nb[ic]")))
+        return hashlib.sha256(b"".join(contents)).hexdigest()
+
+    if not seal.exists() or seal.read_bytes() != checksum().encode():
+        for path in folder.glob("*.nb[ic]"):
+            path.unlink(missing_ok=True)
+    kernel.compile(signature)
+    if kernel.stats.cache_misses:
+        _publish(seal, checksum())
+
+
+def _publish(path: Path, text: str) -> None:
+    """Write a file that other processes see whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        file.write(text)
+    os.replace(file.name, path)

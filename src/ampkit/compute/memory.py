@@ -15,6 +15,7 @@ from ampkit.compute.types import Array, Shape
 
 _CACHE_LINE = 64
 _LEAST_TO_RECYCLE = 2**19
+_LEAST_TO_CHECK = 2**24
 
 # Once glibc has seen a block of this size freed, it keeps smaller ones for reuse. Until then, every
 # NumPy temporary above 128 kB is returned to the system and faulted in anew. No page is touched.
@@ -58,7 +59,7 @@ def available() -> int:
 
 def require(size: float, what: str, alternative: str) -> None:
     """Raise MemoryError at once if `size` bytes are more than the machine has free."""
-    if size > (free := available()):
+    if size > _LEAST_TO_CHECK and size > (free := available()):
         raise MemoryError(
             f"{what} needs {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free: {alternative}"
         )

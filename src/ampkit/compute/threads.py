@@ -5,11 +5,12 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from threading import Lock, Thread, local
+from threading import Lock, Thread, get_ident, local
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 _thread = local()
+_callers: set[int] = set()  # the threads that are in `run`
 
 
 def count() -> int:
@@ -20,7 +21,7 @@ def count() -> int:
 
 
 def _serve(tasks: SimpleQueue[Any]) -> None:
-    _thread.is_busy = True
+    _thread.is_worker = True
     while True:
         function, job, reply = tasks.get()
         try:
@@ -41,6 +42,7 @@ def _pool() -> SimpleQueue[Any]:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+    os.register_at_fork(after_in_child=_callers.clear)
 
 
 @functools.cache
@@ -85,20 +87,24 @@ def _in_turn(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> lis
 def run(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
     """[function(*job) for job in jobs], in parallel; the caller's thread takes its share."""
     # A job that asks for threads itself would wait for the pool, which waits for that job.
-    if len(jobs) <= 1 or getattr(_thread, "is_busy", False):
+    if len(jobs) <= 1 or hasattr(_thread, "is_worker") or get_ident() in _callers:
         return _in_turn(function, jobs)
-    if len(jobs) > count():
-        hands = count()
-        shares = run(_in_turn, [(function, jobs[first::hands]) for first in range(hands)])
+    try:
+        _callers.add(get_ident())
+        hands = max(1, count() // len(_callers))  # callers share the cores
+        if len(jobs) <= hands:
+            return _at_once(function, jobs)
+        shares = _at_once(_in_turn, [(function, jobs[first::hands]) for first in range(hands)])
         return [shares[k % hands][k // hands] for k in range(len(jobs))]
+    finally:
+        _callers.discard(get_ident())
+
+
+def _at_once(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
     replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in jobs[1:]]
     for job, reply in zip(jobs[1:], replies, strict=True):
         _pool().put((function, job, reply))
-    _thread.is_busy = True
-    try:
-        results = [function(*jobs[0])]
-    finally:
-        _thread.is_busy = False
+    results = [function(*jobs[0])]
     for reply in replies:
         result, error = reply.get()
         if error is not None:

@@ -1,10 +1,12 @@
 """Seeded random operators. Every row has unit expected squared norm, so E|z|^2 = E|x|^2."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ampkit import checks
+from ampkit.compute import memory
 from ampkit.compute.random import normal
 from ampkit.compute.types import Seed, Shape
 from ampkit.operators.blocks import Blocks
@@ -20,12 +22,21 @@ def _entry_type(dtype: Any, is_complex: bool) -> np.dtype[Any]:
     return np.result_type(np.dtype(dtype), 1j if is_complex else 1.0)
 
 
+def _require_room(shape: Shape, bytes_each: float) -> None:
+    memory.require(
+        math.prod(shape) * bytes_each,
+        f"A random array of shape {shape}",
+        "use dtype='float32', or an operator that stores less, such as a subsampled operators.DCT",
+    )
+
+
 def gaussian(
     n: int, d: int, *, complex: bool = False, dtype: Any = float, rng: Seed = None
 ) -> Dense:
     """An n x d matrix of independent N(0, 1/d) entries."""
     shape = checks.count("n", n), checks.count("d", d)
-    matrix = normal(np.random.default_rng(rng), shape, _entry_type(dtype, complex))
+    _require_room(shape, (entry := _entry_type(dtype, complex)).itemsize)
+    matrix = normal(np.random.default_rng(rng), shape, entry)
     matrix *= shape[1] ** -0.5
     return Dense(matrix)
 
@@ -34,13 +45,16 @@ def rademacher(n: int, d: int, *, dtype: Any = float, rng: Seed = None) -> Dense
     """An n x d matrix of independent entries +-1/sqrt(d)."""
     shape = checks.count("n", n), checks.count("d", d)
     values = np.array([-(d**-0.5), d**-0.5], _entry_type(dtype, False))
+    _require_room(shape, values.itemsize + 1)
     return Dense(values[np.random.default_rng(rng).integers(2, size=shape, dtype=np.int8)])
 
 
 def haar(n: int, d: int, *, complex: bool = False, dtype: Any = float, rng: Seed = None) -> Dense:
     """A uniformly random n x d matrix with orthogonal columns (orthonormal rows if n < d)."""
+    shape = checks.count("n", n), checks.count("d", d)
+    _require_room(shape, 4 * _entry_type(float, complex).itemsize)  # QR works on copies
     q, r = np.linalg.qr(
-        gaussian(max(n, d), min(n, d), complex=complex, dtype=dtype, rng=rng).matrix
+        gaussian(max(shape), min(shape), complex=complex, dtype=dtype, rng=rng).matrix
     )
     q *= np.sign(r.diagonal())  # the factorisation's own signs are not uniform
     operator = Dense(np.ascontiguousarray(q * (n / d) ** 0.5 if n >= d else q.T))
@@ -54,6 +68,7 @@ def coded_diffraction(
     """`count` masks of this (h, w) shape, with entries uniform on 1, i, -1 and -i."""
     size = (checks.count("count", count), *checks.shape("shape", shape))
     phases = np.array([1, 1j, -1, -1j], _entry_type(dtype, True))
+    _require_room(size, phases.itemsize + 1)
     return CodedDiffraction(
         phases[np.random.default_rng(rng).integers(4, size=size, dtype=np.int8)]
     )
@@ -87,7 +102,8 @@ def mcc(
             f"profile must hold non-negative variances of shape {taps}, found {profile}"
         )
     size = (checks.count("outputs", outputs), checks.count("inputs", inputs), *taps)
-    filters = normal(np.random.default_rng(rng), size, _entry_type(dtype, complex))
+    _require_room(size, (entry := _entry_type(dtype, complex)).itemsize)
+    filters = normal(np.random.default_rng(rng), size, entry)
     filters *= np.sqrt(shares / (shares.sum() * inputs)).astype(filters.real.dtype)
     return Convolution(filters, shape)
 
@@ -103,6 +119,8 @@ def coupled(
     """A Gaussian matrix with this design, whose column blocks have `block_size` columns each."""
     checks.instance("coupling", coupling, Coupling, "operators.Coupling.seeded(0.55, 0.35)")
     size, generator = checks.count("block_size", block_size), np.random.default_rng(rng)
+    rows = round(size * coupling.rates @ np.count_nonzero(coupling.profile, axis=1))
+    _require_room((rows, size), _entry_type(dtype, complex).itemsize)
 
     def block(rate: float, share: float) -> Any:
         draw = gaussian(

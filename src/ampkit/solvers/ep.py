@@ -11,6 +11,7 @@ import numpy as np
 
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
+from ampkit.compute import memory
 from ampkit.compute.stack import in_chunks, joined
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
@@ -143,6 +144,13 @@ def sites(x: Array, var: Array, field: Array, heard: Array) -> tuple[Array, Arra
     return x + pull / precision, precision
 
 
+def _require_room(A: Operator) -> None:
+    """For the matrix, three working copies of it, and the factors of its smaller side."""
+    entries = 4 * A.shape[0] * A.shape[1] + 2 * min(A.shape) ** 2
+    needed = entries * np.result_type(A.dtype, float).itemsize
+    memory.require(needed, f"EP on {A}", "use solver='auto', 'gamp' or 'vamp'")
+
+
 def exchange(
     A: Operator, belief: Belief, link: Link, channel: Channel, readings: Readings, slack: Array
 ) -> tuple[Link, tuple[Array, ...]]:
@@ -154,7 +162,8 @@ def exchange(
     r, x_precision = sites(x, np.maximum(var, 1e-3 * slack / A.gain), field, heard)
 
     p, z_var = link.memory, link.memory_precision
-    if not np.any(z_var):
+    if not np.any(z_var):  # the first step
+        _require_room(A)
         p, z_var = A.forward(belief.x), A.spread(belief.var)
     wide_var = z_var.astype(float) + slack
     residual, curvature, *_ = consult(
