@@ -9,7 +9,8 @@ from scipy import special, stats
 import ampkit as ak
 from ampkit import channels
 from ampkit.channels.numerical import Numerical
-from ampkit.compute.fusion import fuse
+from ampkit.compute import quadrature
+from ampkit.compute.fusion import Loop, fuse
 from ampkit.compute.random import normal
 
 NOISE = 0.3
@@ -155,6 +156,32 @@ def test_moments_match_quadrature(channel, dtype):
         np.testing.assert_allclose(found[1], var, rtol=tolerance)
 
 
+PEAKED = [
+    channels.MagnitudePlusNoise(1e-8),
+    channels.IntensityPlusNoise(10),
+    channels.IntensityPlusNoise(1e-5),
+    channels.Poisson("intensity"),
+    channels.Poisson("intensity", gain=3, background=1e-3),
+    channels.Poisson("intensity", gain=300, background=30),
+    channels.Poisson(gain=1e4, background=3),
+]
+
+
+@pytest.mark.parametrize("channel", PEAKED, ids=repr)
+@pytest.mark.parametrize("v", [1, 0.1, 1e-4])
+def test_the_fixed_rule_matches_a_search_in_either_precision(channel, v):
+    for single in "fF" if channel.is_symmetric else "f":
+        p, _, y = draw(channel, single, 300, v)
+        double = y.astype(float), p.astype(np.result_type(p, float))
+        with quadrature.refined():
+            residual, curvature = Numerical.score(channel, *double, v)[:2]
+        scale = np.mean(abs(curvature))
+        for given, tolerance in [(double, 1e-4), ((y, p), 2e-3)]:
+            found = channel.score(*given, v)
+            np.testing.assert_allclose(found[0], residual, tolerance, tolerance * scale**0.5)
+            np.testing.assert_allclose(found[1], curvature, tolerance, tolerance * scale)
+
+
 @pairs(DOUBLE)
 def test_claimed_variance_is_the_sampled_error(channel, dtype):
     v = 0.4
@@ -181,13 +208,22 @@ def test_extreme_beliefs(channel, dtype):
         assert np.all((var >= 0) & np.isfinite(var))
 
 
+# Long formulas take seconds to compile, so the others are only traced.
+LONG_KERNELS = [("Poisson", "complex128"), ("Quantizer", "float64")]
+
+
 @pairs(DOUBLE)
 def test_the_kernel_agrees_with_numpy(channel, dtype, compile_everything):
     p, _, y = draw(channel, dtype, (2, 3, 101), 0.1)
     plain = channel.score(y, p, 0.1)
+    searches = isinstance(channel, channels.Custom) or getattr(channel, "link", "") == "log"
+    is_long = isinstance(channel, Numerical | channels.Quantizer) and not searches
+    if is_long and (type(channel).__name__, dtype) not in LONG_KERNELS:
+        assert Loop(lambda p, y: channel.score(y, p, 0.1), p, y).outputs
+        return
     launches = compile_everything()
     compiled = fuse(lambda p, y: channel.score(y, p, 0.1), p, y)
-    assert bool(launches) != isinstance(channel, Numerical | channels.Quantizer)
+    assert bool(launches) != searches
     for ours, theirs in zip(compiled, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-12)
 

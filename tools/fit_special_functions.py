@@ -17,6 +17,11 @@ def bessel_gap(u):
     return u * mp.besseli(0, u) / mp.besseli(1, u) - u
 
 
+def bessel_height(u):
+    """(u + 1) (I0(u) exp(-u))^2."""
+    return (u + 1) * (mp.besseli(0, u) * mp.exp(-u)) ** 2
+
+
 def fit(function, degree, points=160):
     """Reweighted linear least squares on Chebyshev nodes, mapped to the half-line."""
     nodes = [4 * mp.tan(mp.pi * (k + 0.5) / (2 * points)) ** 2 for k in range(points)]
@@ -59,6 +64,7 @@ if __name__ == "__main__":
         ("_TAIL_DOUBLE", gaussian_tail, 10),
         ("_BESSEL_SINGLE", bessel_gap, 7),
         ("_BESSEL_DOUBLE", bessel_gap, 16),
+        ("_BESSEL_HEIGHT", bessel_height, 6),
     ]:
         top, bottom, error = fit(function, degree)
         print(f"{name} = ({top}, {bottom})  # relative error {error:.0e}")

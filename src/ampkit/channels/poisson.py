@@ -1,15 +1,23 @@
 """Photon counts."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from ampkit import checks
+from ampkit.channels import peaked
 from ampkit.channels.numerical import Numerical
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
+
+
+def _root(b: Array, c: Array) -> Array:
+    """The root of r^2 - b r - c that is not negative, for c >= 0."""
+    larger = 0.5 * (abs(b) + ew.sqrt(b * b + 4 * c))
+    return ew.where(b < 0, c / (larger + ew.tiny(c)), larger)
 
 
 @dataclass(frozen=True, init=False, kw_only=True)
@@ -63,6 +71,42 @@ class Poisson(Numerical):
 
     def statistics(self, y: Array, u: Array) -> tuple[Array, ...]:
         return y * (self.background / np.maximum(self._rate(u), 1e-300)), y + 0 * u
+
+    def _peak(self, y: Array, centre: Array, var: Array) -> peaked.Peak:
+        gain = self.gain * self.gain if self.is_symmetric else self.gain
+        floor = self.background / gain
+        if self.is_symmetric:
+            shrink = 1 / (1 + 2 * gain * var)
+            mean, push = centre * shrink, 2 * y * (var * shrink)
+            place = peaked.largest_root(mean, push - floor, mean * floor, _root(mean, push))
+        else:
+            place = ew.maximum(_root(centre + floor - gain * var, y * var) - floor, 0.0)
+
+        def rate(r: Array) -> Array:
+            return self.background + gain * (r * r if self.is_symmetric else r)
+
+        level = rate(place)
+        inverse = 1 / (level + 1e-18)
+
+        def nearby(offset: Array) -> tuple[Array, Array, Array]:
+            r = place + offset
+            change = gain * (offset * (place + r) if self.is_symmetric else offset)
+            mean = rate(r)
+            ratio, scale = ew.maximum(mean * inverse, ew.tiny(y)), 1 / (mean + 1e-18)
+            # Near 1 the ratio has lost digits, which large counts would magnify.
+            rounding = ew.where(abs(ratio - 1) < 0.01, change * inverse - (ratio - 1), 0 * ratio)
+            slope = ew.where(y > 0, (y - level - change) * scale, -1 + 0 * r)
+            slope = slope * (2 * gain * r if self.is_symmetric else gain)
+            return y * (ew.log(ratio) + rounding) - change, slope, y * (scale * self.background)
+
+        sharpness = 4 * gain if self.is_symmetric else y * ew.abs2(gain * inverse)
+        return peaked.Peak(place, sharpness, nearby)
+
+    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, ...]:
+        if self.link == "log":  # over a background, its posterior may have two peaks
+            return super().score(y, p, total)
+        found = peaked.score(partial(self._peak, y), p, total, self.is_symmetric)
+        return *found, y + 0 * found[1]
 
     def learned(self, *averages: Array) -> dict[str, Array]:
         return {"background": ew.minimum(averages[0], 0.9 * averages[1])}

@@ -26,6 +26,24 @@ class _Cells:
             np.append(thresholds[0], thresholds),
             np.append(thresholds, thresholds[-1]),
         )
+        self._step = float(np.ptp(thresholds)) / max(len(thresholds) - 1, 1)
+        self._is_even = np.allclose(np.diff(thresholds), self._step, rtol=1e-11, atol=0)
+
+    def edges(self, y: Array) -> tuple[Array, ...]:
+        """Those of cell y. A kernel cannot look them up, so it computes them or tries each."""
+        if isinstance(y, np.ndarray | np.generic | float | int):
+            y = np.asarray(y)
+            return tuple(v.astype(y.dtype)[y.astype(np.intp)] for v in (self.low, self.high))
+        first, last = self.thresholds[[0, -1]].tolist()
+        if self._is_even:
+            high = first + self._step * y
+            return ew.maximum(high - self._step, first), ew.minimum(high, last)
+
+        def choose(low: Array, high: Array, cell: float, *own: float) -> tuple[Array, Array]:
+            return ew.where(y < cell, low, own[0]), ew.where(y < cell, high, own[1])
+
+        cells = zip(range(len(self.low)), self.low.tolist(), self.high.tolist(), strict=True)
+        return ew.fold(choose, (y, y), list(cells))
 
 
 @dataclass(frozen=True, init=False, kw_only=True)
@@ -74,12 +92,8 @@ class Quantizer(PerPart):
         return np.searchsorted(self.thresholds, u).astype(u.dtype)
 
     def _edges(self, y: Array) -> tuple[Array, Array]:
-        y = np.asarray(y)
-        low, high = (
-            table.astype(y.dtype)[y.astype(np.intp)] * self.unit
-            for table in (self.cells.low, self.cells.high)
-        )
-        return low, high
+        low, high = self.cells.edges(y)
+        return low * self.unit, high * self.unit
 
     def score_part(self, y: Array, p: Array, total: Array) -> tuple[Array, Array]:
         (low, high), far = self._edges(y), _FAR * ew.sqrt(total)

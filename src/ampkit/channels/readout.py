@@ -1,16 +1,25 @@
 """Phaseless measurements with noise added after the modulus, so that readings may be negative."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from ampkit import checks
+from ampkit.channels import peaked
 from ampkit.channels.numerical import Numerical
 from ampkit.compute import elementwise as ew
 from ampkit.compute import quadrature
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
+
+
+def _misfit(error: Array, precision: Array, change: Array) -> tuple[Array, Array, Array]:
+    """The log-likelihood's rise and slope, and the squared error, once the prediction changes."""
+    left = error - change
+    slope = left * precision
+    return change * (error + left) * (0.5 * precision), slope, left * slope
 
 
 @dataclass(frozen=True, init=False, kw_only=True)
@@ -45,9 +54,13 @@ class MagnitudePlusNoise(Numerical):
     def power(self, y: Array) -> Array:
         return y * y if self.degree == 1 else y
 
-    def statistics(self, y: Array, u: Array) -> tuple[Array, ...]:
-        error = (y - u**self.degree) / np.sqrt(self.noise)
-        return error * error, np.minimum(y, 0) ** 2 + 0 * u
+    def _peak(self, y: Array, centre: Array, var: Array) -> peaked.Peak:
+        place = ew.maximum(centre + (y - centre) * (var / (var + self.noise)), 0.0)
+        return peaked.Peak(place, 1 / self.noise, partial(_misfit, y - place, 1 / self.noise))
+
+    def score(self, y: Array, p: Array, total: Array) -> tuple[Array, ...]:
+        found = peaked.score(partial(self._peak, y), p, total, is_symmetric=True)
+        return *found, ew.abs2(ew.minimum(y, 0.0)) + 0 * found[1]
 
     def learned(self, *averages: Array) -> dict[str, Array]:
         # Only this noise can take a reading below zero, which bounds it from below.
@@ -62,3 +75,17 @@ class IntensityPlusNoise(MagnitudePlusNoise):
     """y = |z + N(0, var)|^2 + N(0, noise)."""
 
     degree = 2
+
+    def _peak(self, y: Array, centre: Array, var: Array) -> peaked.Peak:
+        ratio, precision = 0.5 * self.noise / var, 1 / self.noise
+        b, c = y - ratio, centre * ratio + ew.tiny(y) + 0 * y
+        alone = ew.exp(ew.log(c) * (1 / 3))
+        bound = ew.where(b < -alone * alone, c / (abs(b) + ew.tiny(y)), alone)
+        place = peaked.largest_root(0.0, b, c, bound + ew.sqrt(ew.maximum(b, 0.0)))
+        error = y - place * place
+
+        def nearby(offset: Array) -> tuple[Array, Array, Array]:
+            rise, slope, square = _misfit(error, precision, offset * (2 * place + offset))
+            return rise, 2 * (place + offset) * slope, square
+
+        return peaked.Peak(place, 4 * place * place * precision + 2 * ew.sqrt(precision), nearby)

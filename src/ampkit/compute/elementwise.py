@@ -98,6 +98,19 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     return total
 
 
+def fold(
+    step: Callable[..., tuple[Array, ...]],
+    state: tuple[Array, ...],
+    items: Sequence[tuple[float, ...]],
+) -> tuple[Array, ...]:
+    """Repeat state = step(*state, *item) on real arrays. A kernel records the step only once."""
+    if hasattr(state[0], "fold"):
+        return state[0].fold(step, state, items)  # type: ignore[no-any-return]
+    for item in items:
+        state = step(*state, *item)
+    return state
+
+
 def normalised(weights: Sequence[Array]) -> list[Array]:
     scale = 1 / sum(weights[1:], weights[0])
     return [weight * scale for weight in weights]

@@ -76,7 +76,7 @@ class Loop:
             ["column_sums", *(f"in{k}" for k in inputs), *(f"out{k}" for k in outputs)]
         )
         sums = range(self._sum_count)
-        self.source = _LOOP.format(
+        self.source = trace.functions + _LOOP.format(
             names=self.names,
             scalars="; ".join(
                 f"scalar{k} = scalars[{k}, problem]" for k in range(len(trace.scalars))

@@ -42,6 +42,12 @@ _BESSEL_DOUBLE = (  # relative error 1e-15
      1.543204041666119e-05, 0.00011229279288596976, 0.000714711529174274, 0.003928042197628657,
      0.018372717447294136, 0.07055149236981097, 0.22432557262696365, 0.4695423489140283, 1.0),
 )
+_BESSEL_HEIGHT = (  # relative error 9e-07
+    (0.0023574398809637007, 0.003861603048889546, 0.03158831075174084, 0.1000892954530042,
+     0.2897616451176501, 0.3337990315030027, 1.0000008892445413),
+    (0.01481222744163932, 0.005750403636327268, 0.1850364094810922, 0.39824221082677486,
+     1.122202580921516, 1.3338868818969671, 1.0),
+)
 # fmt: on
 
 
@@ -60,6 +66,13 @@ def bessel_gap(u: Array) -> Array:
     D falls from 2 to 1/2, so the ratio over u and one minus the ratio follow without cancellation.
     """
     return _rational(_BESSEL_SINGLE, _BESSEL_DOUBLE, u)
+
+
+def rough_bessel(u: Array) -> tuple[Array, Array]:
+    """I0(u) exp(-u) and 1 - I1(u)/I0(u) for u >= 0, to 1e-6: enough for a quadrature's nodes."""
+    height = _rational(_BESSEL_HEIGHT, _BESSEL_HEIGHT, u)
+    gap = _rational(_BESSEL_SINGLE, _BESSEL_SINGLE, u)
+    return ew.sqrt(height / (u + 1)), gap / (u + gap)
 
 
 def positive_gaussian(u: Array) -> tuple[Array, Array, Array, Array]:

@@ -5,7 +5,9 @@ by NumPy and enters the code as an input, so one kernel serves every parameter v
 values are recorded as pairs of reals and inputs keep their precision, so the loop vectorises.
 """
 
-from collections.abc import Callable
+import itertools
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -22,12 +24,14 @@ class Trace:
         self.grid = grid
         self.dtype = dtype
         self.lines: list[str] = []
+        self.functions = ""  # the source of what the lines call
+        self._names = map("t{}".format, itertools.count())
         self.arrays: list[Array] = []
         self.scalars: list[Array] = []
 
     def emit(self, template: str, *operands: Array) -> "Real":
         expression = template.format(*map(self.name_of, operands))
-        name = f"t{len(self.lines)}"
+        name = next(self._names)
         self.lines.append(f"{name} = {expression}")
         return Real(self, name)
 
@@ -49,6 +53,25 @@ class Trace:
             return self.name_of(self.load(value))
         self.scalars.append(value)
         return f"scalar{len(self.scalars) - 1}"
+
+    def fresh(self, count: int) -> tuple["Real", ...]:
+        return tuple(Real(self, next(self._names)) for _ in range(count))
+
+    def join(self, values: Sequence[Array]) -> str:
+        return "".join(f"{self.name_of(value)}, " for value in values)
+
+    def define(self, function: Callable[..., Sequence[Array]], arity: int) -> str:
+        """Record a function of reals, and return a template for calls to it."""
+        outer, self.lines, parameters = self.lines, [], self.fresh(arity)
+        results = self.join(function(*parameters))
+        body = [line for line in self.lines if "[column]" not in line]
+        self.lines = outer + [line for line in self.lines if "[column]" in line]
+        text = "\n    ".join([*body, f"return {results}"])
+        own = {line.partition(" ")[0] for line in body} | {p.name for p in parameters}
+        captured = ", ".join(sorted(set(re.findall(r"\b(?:t|scalar)\d+", text)) - own))
+        call = f"step_{parameters[0].name}({{}}{captured})"
+        self.functions += f"@inline\ndef {call.format(self.join(parameters))}:\n    {text}\n"
+        return call
 
     def exp(self, x: Array) -> "Real":
         return self.emit("exp({})", x)
@@ -125,6 +148,17 @@ class Real(Symbol):
 
     def conjugate(self) -> "Real":
         return self
+
+    def fold(
+        self, step: Callable[..., Any], state: Sequence[Array], items: Sequence[Sequence[float]]
+    ) -> Sequence[Array]:
+        """Calls in a row, which LLVM inlines: a loop here would keep the outer one scalar."""
+        trace = self.trace
+        call = trace.define(step, len(state) + len(items[0]))
+        for item in items:
+            arguments, state = trace.join([*state, *item]), trace.fresh(len(state))
+            trace.lines.append(f"{trace.join(state)}= {call.format(arguments)}")
+        return state
 
     def __add__(self, other: Array) -> Array:
         if is_complex(other):

@@ -1,0 +1,130 @@
+"""Moments by a small fixed rule, for likelihoods whose posterior has a peak that can be found.
+
+Unlike the search in `numerical.py`, this is a formula, and compiles. Everything is measured from
+the peak, so that float32 resolves a posterior of any width.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ampkit.compute import elementwise as ew
+from ampkit.compute import quadrature
+from ampkit.compute.special import positive_gaussian, rough_bessel
+from ampkit.compute.types import Array
+
+_DEPTH = 15.0  # nats below the peak, where the rule ends
+_NODES = 20
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The top of N(r; centre, var) times the likelihood, over r >= 0."""
+
+    place: Array
+    sharpness: Array  # the rough size of the log-likelihood's curvature there
+    # From an offset to the log-likelihood's rise and slope, and a statistic to be averaged.
+    nearby: Callable[[Array], tuple[Array, Array, Array]]
+
+
+def largest_root(a: Array, b: Array, c: Array, bound: Array) -> Array:
+    """Of r^3 - a r^2 - b r - c, by Newton's method from a bound that is not far above it."""
+
+    def step(r: Array) -> tuple[Array]:
+        slope = ew.maximum((3 * r - 2 * a) * r - b, ew.tiny(r))
+        return (r - ew.minimum(ew.maximum(((r - a) * r - b) * r - c, 0.0), r * slope) / slope,)
+
+    return ew.fold(step, (bound,), [()] * 7)[0]
+
+
+def _window(
+    fall: Callable[[Array], tuple[Array, Array]], place: Array, width: Array
+) -> tuple[Array, Array]:
+    """The offsets at which the density has become negligible, or r is 0."""
+
+    def refine(offset: Array) -> tuple[Array, Array]:
+        # Newton's method on logarithms, which is exact for a power law.
+        drop, steepness = fall(offset)
+        drop = ew.maximum(drop, 1e-3)
+        power = drop / ew.maximum(steepness * offset, drop)
+        return offset * ew.exp(power * ew.log(_DEPTH / drop)), drop
+
+    def lower(trial: Array, safe: Array) -> tuple[Array, Array]:
+        # Towards 0 the density may level off, so only an end that was tried is trusted.
+        trial = ew.maximum(trial, -0.99 * place)
+        following, drop = refine(trial)
+        return following, ew.where(drop > 0.9 * _DEPTH, ew.maximum(trial, safe), safe)
+
+    reach = (2 * _DEPTH) ** 0.5 * width + 0 * place
+    (high,) = ew.fold(lambda offset: refine(offset)[:1], (reach,), [()] * 3)
+    return ew.fold(lower, (-reach, -place), [()] * 3)[1], high
+
+
+def score(
+    find: Callable[[Array, Array], Peak], p: Array, total: Array, is_symmetric: bool
+) -> tuple[Array, Array, Array]:
+    """The residual, the curvature and the statistic's mean, where find(centre, var) is the peak.
+
+    The likelihood is a function of r = |u| or, if it is not symmetric, of r = max(u, 0).
+    """
+    is_complex, share = ew.is_complex(p), 0.5 / ew.half_dimension(p)
+    centre = (ew.sqrt(ew.abs2(p)) if is_complex else abs(p)) if is_symmetric else p
+    var = total * share
+    peak, precision = find(centre, var), 1 / var
+    place, zero = peak.place, 0 * peak.place
+    # At the peak the belief's pull cancels the likelihood's, whatever rounding may say.
+    limit, slope = ew.sqrt(precision + peak.sharpness), peak.nearby(zero)[1]
+    tilt = ew.minimum((centre - place) * precision + slope, limit)
+    pull = ew.where(place > 0, ew.maximum(tilt, -limit), tilt) - slope
+
+    def fall(offset: Array) -> tuple[Array, Array, Array, Array]:
+        rise, slope, statistic = peak.nearby(offset)
+        pressure = offset * precision
+        return offset * (0.5 * pressure - pull) - rise, pressure - pull - slope, slope, statistic
+
+    low, high = _window(lambda offset: fall(offset)[:2], place, 1 / limit)
+    span, alignment = high - low, centre * precision
+    unit = 1 / (place + high)
+
+    def add(*values: Array) -> tuple[Array, ...]:
+        *sums, node, weight = values
+        offset = low + span * node
+        drop, _, slope, statistic = fall(offset)
+        r, weight, loss = place + offset, weight * ew.decay(drop), zero
+        # Given r, the mean of u is (1 - loss) r in the direction of p.
+        if is_complex:
+            height, loss = rough_bessel(r * alignment)
+            weight = weight * (r * unit) * height
+        elif is_symmetric:
+            odds = ew.decay(2 * r * alignment)
+            weight, loss = weight * (1 + odds), 2 * odds / (1 + odds)
+        moment = slope * (offset + place * loss)
+        terms = (1.0, offset, offset * offset, r * loss, slope * (1 - loss), moment, statistic)
+        return tuple(s + weight * term for s, term in zip(sums, terms, strict=True))
+
+    rule = zip(*(v.tolist() for v in quadrature.panels(np.array([0.0, 1.0]), _NODES)), strict=True)
+    sums = [zero] * 7
+    if not is_symmetric:  # below 0 the likelihood is constant
+        deviation = ew.sqrt(var)
+        depth, spread, _, mass = positive_gaussian(-centre / deviation + zero)
+        drop, _, _, statistic = fall(-place)
+        lift = 0.5 * precision * ew.abs2(ew.minimum(centre, 0.0))
+        ratio = ew.log((2 * np.pi) ** 0.5 * mass * deviation / span) + lift - drop
+        mass = ew.exp(ew.minimum(ew.maximum(ratio, -60.0), 60.0 if ew.is_single(zero) else 400.0))
+        offset = -place - depth * deviation
+        terms = (1.0, offset, offset * offset + spread * var, 0.0, 0.0, 0.0, statistic)
+        sums = [mass * term for term in terms]
+    flat = sums[0]
+    mass, *sums = ew.fold(add, tuple(sums), list(rule))
+    offset, square, lost, slope, moment, statistic = (s / mass for s in sums)
+    shift = offset - lost
+    # If y says little the moments of u cancel against the belief's. Stein's lemma then gives both
+    # results from the likelihood's slope, which in turn cancels if y says much.
+    doubt = 1 / (1 + var * peak.sharpness * ((mass - flat) / mass))
+    residual = (1 - doubt) * (place - centre + shift) / total + doubt * share * slope
+    gain = (1 - doubt) * (1 - (square + 2 * place * lost - shift * shift) / total)
+    gain = ew.minimum(gain + doubt * share * (slope * shift - moment), 1.0)
+    if is_symmetric:
+        residual = residual * (p * (1 / (centre + ew.tiny(zero))))
+    return residual, gain / total, statistic
