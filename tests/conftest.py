@@ -1,10 +1,15 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ampkit.compute import fusion, matrix
+
+# Workers inherit these. Their BLAS threads would compete, and tiny JAX programs need no tuning.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
 @pytest.fixture(scope="session")

@@ -43,5 +43,5 @@ def test_example_scripts(name, tmp_path, monkeypatch):
 
 
 def test_ci_runs_the_readmes_test_command():
-    command = re.search(r"^python3 .*pytest$", (ROOT / "README.md").read_text(), re.MULTILINE)[0]
+    command = re.search(r"^python3 .*pytest.*$", (ROOT / "README.md").read_text(), re.MULTILINE)[0]
     assert command in (ROOT / ".ci" / "run").read_text()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,9 @@ _MIN_ENTRIES_TO_TRACE = 2**13
 _is_compiling = ContextVar("is_compiling", default=False)
 _MAX_LINES = 2000  # longer formulas take longer to compile than to run
 
+_ROW = "row{k} = in{k}[min(problem, in{k}.shape[0] - 1), min(row, in{k}.shape[1] - 1)]"
 _LOOP = """
-@inline
-def apply_to(first, last, first_row, last_row, first_column, last_column, scalars, sums, {names}):
+{header}(first, last, first_row, last_row, first_column, last_column, scalars, sums, {names}):
     for problem in range(first, last):
         {scalars}
         for row in range(first_row, last_row):
@@ -31,15 +32,6 @@ def apply_to(first, last, first_row, last_row, first_column, last_column, scalar
             for column in range(uint64(first_column), uint64(last_column)):
                 {body}
             {totals}
-
-@inline
-def apply(first_row, last_row, first_column, last_column, scalars, sums, {names}):
-    apply_to(0, len(sums), first_row, last_row, first_column, last_column, scalars, sums, {names})
-"""
-
-_ENTRY = """
-def kernel(first, last, first_row, last_row, first_column, last_column, scalars, sums, {names}):
-    apply_to(first, last, first_row, last_row, first_column, last_column, scalars, sums, {names})
 """
 
 
@@ -76,15 +68,13 @@ class Loop:
             ["column_sums", *(f"in{k}" for k in inputs), *(f"out{k}" for k in outputs)]
         )
         sums = range(self._sum_count)
-        self.source = trace.functions + _LOOP.format(
+        self._source = partial(
+            _LOOP.format,
             names=self.names,
             scalars="; ".join(
                 f"scalar{k} = scalars[{k}, problem]" for k in range(len(trace.scalars))
             ),
-            rows="; ".join(
-                [f"row{k} = broadcast_row(in{k}, problem, row)" for k in inputs]
-                + [f"sum{k} = 0.0" for k in sums]
-            ),
+            rows="; ".join([_ROW.format(k=k) for k in inputs] + [f"sum{k} = 0.0" for k in sums]),
             body="\n                ".join(trace.lines + stores),
             totals="; ".join(f"sums[problem, {k}] += sum{k}" for k in sums),
         )
@@ -107,7 +97,7 @@ class Loop:
         return [f"out{len(self.outputs) - 1}[problem, row, column] = {entry}"]
 
     def run(self, entry: str, jobs: list[tuple[Any, ...]]) -> tuple[Array, ...]:
-        """Call the function `kernel` defined by `entry` once per job, each in its own thread."""
+        """Run the `kernel` that `entry` defines around `apply`, or else the loop, once per job."""
         batch, rows, columns = self._trace.grid
         sums = np.zeros((len(jobs), batch, self._sum_count + 16))  # a cache line apart
         arrays = (*self._trace.arrays, *self.outputs)
@@ -115,7 +105,9 @@ class Loop:
         calls = [
             (*job, self._scalars, sums[k], by_column[k], *arrays) for k, job in enumerate(jobs)
         ]
-        jit.run(self.source + entry.format(names=self.names), calls)
+        # Each level of calls is optimised anew, so a bare loop is its own kernel.
+        source = self._source(header="@inline\ndef apply" if entry else "def kernel")
+        jit.run(self._trace.functions + source + entry.format(names=self.names), calls)
         averages = (sums.sum(axis=0) / (rows * columns)).astype(self._trace.dtype)
         means, outputs = (
             iter(averages[0] if batch == 1 else averages.T[:, :, None, None]),
@@ -165,4 +157,4 @@ def fuse(formula: Formula, *args: Any) -> tuple[Array, ...]:
         jobs = [(0, batch, *part, 0, columns) for part in threads.split(rows, workers)]
     else:
         jobs = [(0, batch, 0, rows, *part) for part in threads.split(columns, workers)]
-    return loop.run(_ENTRY, jobs)
+    return loop.run("", jobs)

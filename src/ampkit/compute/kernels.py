@@ -15,7 +15,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # No flag assumes that values are finite: NaN must reach the solver's checks.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-_INNER = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Kernels allocate nothing. Reference counts and wrappers would only lengthen their compilation.
+OPTIONS |= {"_nrt": False, "no_rewrites": True, "no_cfunc_wrapper": True}
+_INNER = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 
 sqrt = math.sqrt
 uint64 = np.uint64
@@ -23,6 +25,11 @@ uint64 = np.uint64
 
 def inline(function: F) -> F:
     return numba.njit(function, **_INNER)  # type: ignore[no-any-return]
+
+
+def _pasted(function: F) -> F:
+    """Without reference counts, only a function that is pasted into its caller may return views."""
+    return numba.njit(function, inline="always", **_INNER)  # type: ignore[no-any-return]
 
 
 def _summing(function: F) -> F:
@@ -88,11 +95,6 @@ def add(total: float, value: float) -> float:
     return total + value
 
 
-@inline
-def broadcast_row(array: Array, problem: int, row: int) -> Array:
-    return array[min(problem, array.shape[0] - 1), min(row, array.shape[1] - 1)]
-
-
 def _layout(x: Any) -> tuple[Any, Any, int, int]:
     """The float type of a Numba scalar, the integer of its width, its mantissa bits and bias."""
     return (np.float32, np.int32, 23, 127) if x.bitwidth == 32 else (np.float64, np.int64, 52, 1023)
@@ -148,7 +150,7 @@ overload(exp, jit_options=_INNER, strict=False)(_exp)
 overload(log, jit_options=_INNER, strict=False)(_log)
 
 
-@inline
+@_pasted
 def four_rows(entries: Array, stride: int, width: int, first: int, end: int) -> Array:
     """Rows first, ..., first + 3 of a flat matrix, repeating row end - 1 past the end."""
     last = end - 1
@@ -240,7 +242,7 @@ def add_moments(rows: Array, by_row: Array, by_column: Array) -> None:
         by_row[0, k], by_row[1, k] = norms[k], totals[k]
 
 
-@inline
+@_pasted
 def shifted_rows(rows: Array, first: int, shift: Array, weight: Array, spare: Array) -> Array:
     """(rows - shift) * weight in `spare`, for a shift and weight by column or else by row."""
     for k in range(4):

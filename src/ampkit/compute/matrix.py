@@ -23,7 +23,7 @@ def kernel(entries, stride, start, end, x, z, s, back, scalars, sums, {names}):
     for row in range(start, end, 4):
         rows, stop = four_rows(entries, stride, len(x[0]), row, end), min(row + 4, end)
         multiply_rows(rows, x, z[row:stop])
-        apply(0, 1, row, stop, scalars, sums, {names})
+        apply(0, len(sums), 0, 1, row, stop, scalars, sums, {names})
         return_rows(rows, s[row:stop], back)
 """
 
@@ -38,7 +38,7 @@ def kernel(entries, stride, start, end, x, z, s, back, tile, scalars, sums, {nam
         for m in range(batch * parts):
             for k in range(row, stop):
                 z[m // parts, k, m % parts] = tile[m, k - row]
-        apply(0, 1, row, stop, scalars, sums, {names})
+        apply(0, len(sums), 0, 1, row, stop, scalars, sums, {names})
         for m in range(batch * parts):
             for k in range(row, stop):
                 tile[m, k - row] = s[m // parts, k, m % parts]

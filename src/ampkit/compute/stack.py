@@ -38,7 +38,7 @@ def kernel(first, last, lanes, totals, entries, index, factors, x, z, s, back, s
             rows = four_rows(entries, width, width, start + row, start + n)
             ahead = prefetch(ahead, 2 * row_bytes)
             multiply_rows(rows, lanes, product[row : row + 4])
-        apply_to(k, k + 1, 0, 1, 0, n, scalars, sums, {names})
+        apply(k, k + 1, 0, 1, 0, n, scalars, sums, {names})
         for j in range(uint64(width)):
             total[j] = other_total[j] = 0
         for row in range(0, n, 4):
