@@ -219,3 +219,14 @@ def test_measured_kspace_predicts_held_out_samples(shared_data):
     assert fit.converged
     # SigPy's L1-wavelet reconstruction reaches 0.37 at its best penalty.
     assert ak.relative_error(centred_fft(A.maps * fit.x)[:, held], kspace[:, held]) < 0.365
+
+
+@pytest.mark.parametrize("shape", [(37,), (2, 51), (33, 20), (6, 1, 7)])
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_the_compiled_wavelets_are_those_of_pywavelets(shape, dtype, compile_everything):
+    basis = Wavelets(shape, "sym4", 4)
+    x = priors.Gaussian(complex=dtype is complex).sample((3, np.prod(shape)), rng=0)
+    expected = basis.analyse(x), basis.synthesise(x)
+    launches = compile_everything()
+    np.testing.assert_allclose((basis.analyse(x), basis.synthesise(x)), expected, atol=1e-10)
+    assert launches

@@ -1,5 +1,6 @@
 """Matrices that are used as stored: memory maps, HDF5, narrow types and Dask without a cluster."""
 
+import pickle
 import tracemalloc
 
 import dask.array as da
@@ -226,12 +227,16 @@ def test_fortran_order_in_memory_takes_one_pass(compile_everything, monkeypatch)
 
 @pytest.mark.parametrize("intercept", [True, False])
 def test_an_estimator_uses_genotypes_as_stored(intercept, monkeypatch):
+    G, _, y = genotypes(N, 100)
+    copied = AMPRegressor(PRIOR, fit_intercept=intercept).fit(1.0 * G, y + 3)
     monkeypatch.setattr("ampkit.regression._MOST_ENTRIES_TO_DENSIFY", 0)
     monkeypatch.setattr("ampkit.regression._MOST_WORK_FOR_COVARIANCE", 0)
-    G, _, y = genotypes(N, 100)
-    stored, copied = (
-        AMPRegressor(PRIOR, fit_intercept=intercept).fit(X, y + 3) for X in (G, 1.0 * G)
-    )
+    stored = AMPRegressor(PRIOR, fit_intercept=intercept).fit(G, y + 3)
     assert stored._design.matrix is None
+    stored = pickle.loads(pickle.dumps(stored))
+    rounding = 1 + 2e-16 * (y > 0)  # constant but for its last bit, and no feature
+    if intercept:
+        padded = AMPRegressor(PRIOR).fit(np.c_[G, rounding], y + 3)
+        np.testing.assert_allclose(padded.coef_, np.append(copied.coef_, 0), atol=1e-3)
     np.testing.assert_allclose(stored.coef_, copied.coef_, atol=1e-3)
     np.testing.assert_allclose(stored.predict(G), copied.predict(1.0 * G), atol=1e-2)

@@ -46,10 +46,13 @@ class Design:
         self.matrix: Array = None
         self.operator: Any = None
         is_large = X.size > max(_MOST_ENTRIES_TO_DENSIFY, _MOST_WORK_FOR_COVARIANCE / min(X.shape))
-        if is_large and X.dtype != float and not _is_sparse(X):
-            self._use_as_stored(X, centre, standardize)
-            return
-        X = X.astype(float, copy=False)
+        if is_large and not _is_sparse(X):
+            whole = operators.standardized(X, centre=centre, scale=standardize, dtype=float)
+            # Means are taken off after each product, which would drown a nearly constant column.
+            if np.all(np.abs(whole.column_means) * whole.weights < 1e9):
+                self._use_as_stored(X, whole)
+                return
+        X = X.astype(float) if _is_sparse(X) else np.array(X, float, order="C")  # changed in place
         if _is_sparse(X):
             X = (
                 X.toarray()
@@ -60,7 +63,7 @@ class Design:
         if _is_sparse(X):
             sizes = np.sqrt(np.maximum(X.power(2).mean(axis=0) - self.means**2, 0))
         else:
-            X = X - self.means
+            X -= self.means
             sizes = np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
         self.kept = np.flatnonzero(sizes > (1e-7 if _is_sparse(X) else 1e-14) * np.abs(self.means))
         self.scales = sizes[self.kept] if standardize else np.ones(len(self.kept))
@@ -70,12 +73,13 @@ class Design:
             self._sparse = X[:, self.kept]
             self.operator = operators.FromFunctions(self._forward, self._adjoint, len(self.kept))
         else:
-            self.matrix = self.project(X.take(self.kept, axis=1) / self.scales)
+            X = X if len(self.kept) == X.shape[1] else X.take(self.kept, axis=1)
+            X /= self.scales
+            self.matrix = self.project(X)
             self.operator = operators.Dense(self.matrix)
 
-    def _use_as_stored(self, X: Array, centre: bool, standardize: bool) -> None:
-        """The same operator with no copy of X, which in float64 would be several times larger."""
-        whole = operators.standardized(X, centre=centre, scale=standardize, dtype=float)
+    def _use_as_stored(self, X: Array, whole: Standardized) -> None:
+        """The same operator with no copy of X, which would take longer than the fit."""
         self.means, self.kept = whole.column_means, np.flatnonzero(whole.weights)
         self.scales, operator = whole.column_scales[self.kept], whole
         if self._drop_mean:  # `project` only shifts the other rows
@@ -88,8 +92,11 @@ class Design:
             self.operator = operator if is_whole else Restricted(operator, self.kept)
 
     def project(self, centred: Array) -> Array:
-        """Reflect the constant vector onto the first row (Householder), and drop that row."""
-        return centred[1:] - centred[0] / (self.samples**0.5 + 1) if self._drop_mean else centred
+        """Reflect the constant vector onto the first row (Householder) in place, and drop it."""
+        if not self._drop_mean:
+            return centred
+        centred[1:] -= centred[0] / (self.samples**0.5 + 1)
+        return centred[1:]
 
     def _forward(self, x: Array) -> Array:
         x = x / self.scales

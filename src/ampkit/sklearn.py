@@ -23,7 +23,10 @@ from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.regression import Design, fit_blend, product
 
-_INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float16, np.int8, np.uint8, np.bool_]}
+_INPUT = {
+    "accept_sparse": "csr",
+    "dtype": [np.float64, np.float32, np.float16, np.int8, np.uint8, np.bool_],
+}
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ampkit.compute import filterbank, fusion
 from ampkit.compute.types import Array, Shape
 
 _LEAST_COARSE_COEFFICIENTS = 48  # fewer would say too little of their own variance
@@ -40,7 +41,8 @@ class Basis:
 
     def split(self, values: Array) -> list[Array]:
         """A view of each band, in its own shape."""
-        bands = np.split(values, np.cumsum(self.sizes)[:-1], axis=-1)
+        edges = itertools.pairwise(itertools.accumulate(self.sizes.tolist(), initial=0))
+        bands = [values[..., start:end] for start, end in edges]
         return [v.reshape(*values.shape[:-1], *s) for v, s in zip(bands, self.shapes, strict=True)]
 
     def means(self, values: Array) -> Array:
@@ -58,6 +60,7 @@ class Wavelets(Basis):
     def __init__(self, shape: Shape, name: str, levels: int | None) -> None:
         super().__init__(shape)
         self._wavelet = library().Wavelet(name)
+        self._filters = tuple(map(tuple, self._wavelet.filter_bank[:2]))
         self._regions: list[Shape] = []  # what each level transforms, finest first
         bands: list[tuple[int, tuple[slice, ...]]] = []
         while max(shape) > 1 and len(self._regions) != levels:
@@ -77,33 +80,40 @@ class Wavelets(Basis):
         self.shapes = [tuple(s.stop - (s.start or 0) for s in box) for _, box in bands]
         self.sizes = np.array([math.prod(shape) for shape in self.shapes])
 
-    def _passes(self, values: Array) -> list[tuple[Array, int, int, int]]:
-        """For each level and axis: a view with that axis last, its pairs, low half and length."""
-        passes = []
-        for region in self._regions:
-            for axis, size in enumerate(region, 1):
-                if half := size // 2:
-                    view = values[(slice(None), *map(slice, region))].swapaxes(axis, -1)
-                    passes.append((view, half, size - half, size))
-        return passes
-
-    def analyse(self, x: Array) -> Array:
-        values, dwt = x.reshape(-1, *self.shape).copy(), library().dwt
-        for view, half, split, size in self._passes(values):
-            low, high = dwt(view[..., : 2 * half], self._wavelet, "periodization")
-            view[..., half:split] = view[..., 2 * half : size]
-            view[..., :half], view[..., split:] = low, high
-        return np.concatenate([values[box].reshape(len(x), -1) for box in self._boxes], axis=1)
-
-    def synthesise(self, coefficients: Array) -> Array:
-        values, idwt = (
-            np.empty((len(coefficients), *self.shape), coefficients.dtype),
-            library().idwt,
-        )
-        for box, band in zip(self._boxes, self.split(coefficients), strict=True):
-            values[box] = band
-        for view, half, split, size in reversed(self._passes(values)):
-            pairs = idwt(view[..., :half], view[..., split:], self._wavelet, "periodization")
+    def _split(self, view: Array, inverse: bool) -> None:
+        """One level along the last axis, in place."""
+        size = view.shape[-1]
+        half, split = size // 2, (size + 1) // 2
+        if inverse:
+            low, high = view[..., :half], view[..., split:]
+            pairs = library().idwt(low, high, self._wavelet, "periodization")
             view[..., 2 * half : size] = view[..., half:split]
             view[..., : 2 * half] = pairs
+        else:
+            low, high = library().dwt(view[..., : 2 * half], self._wavelet, "periodization")
+            view[..., half:split] = view[..., 2 * half : size]
+            view[..., :half], view[..., split:] = low, high
+
+    def _transform(self, values: Array, inverse: bool) -> None:
+        passes = [(box, axis) for box in self._regions for axis, n in enumerate(box) if n > 1]
+        for region, axis in reversed(passes) if inverse else passes:
+            if fusion.is_worthwhile(values.size):
+                filterbank.transform(values, region, axis, self._filters, inverse)
+            else:
+                view = values[(slice(None), *map(slice, region))]
+                self._split(view.swapaxes(axis + 1, -1), inverse)
+
+    def analyse(self, x: Array) -> Array:
+        values = x.reshape(-1, *self.shape).copy()
+        self._transform(values, inverse=False)
+        coefficients = np.empty((len(values), values[0].size), values.dtype)
+        for box, band in zip(self._boxes, self.split(coefficients), strict=True):
+            band[:] = values[box]
+        return coefficients
+
+    def synthesise(self, coefficients: Array) -> Array:
+        values = np.empty((len(coefficients), *self.shape), coefficients.dtype)
+        for box, band in zip(self._boxes, self.split(coefficients), strict=True):
+            values[box] = band
+        self._transform(values, inverse=True)
         return values.reshape(len(values), -1)

@@ -11,12 +11,16 @@ from ampkit.compute import memory
 from ampkit.compute.types import Array
 from ampkit.operators.base import Operator
 
+_MOST_TO_MULTIPLY_APART = 4  # vectors: SciPy's loop over so few is slower than separate products
+
 
 def _multiply(matrix: Any, values: Array) -> Array:
     if np.ndim(values) == 0:
         values = np.full((1, 1, 1), values, matrix.dtype)
-    columns = np.broadcast_to(values[:, 0], (len(values), matrix.shape[1])).T
-    return np.ascontiguousarray((matrix @ columns).T)[:, None]
+    rows = np.broadcast_to(values[:, 0], (len(values), matrix.shape[1]))
+    if len(rows) <= _MOST_TO_MULTIPLY_APART:
+        return np.array([matrix @ row for row in rows])[:, None]
+    return np.ascontiguousarray((matrix @ rows.T).T)[:, None]
 
 
 class Sparse(Operator):
@@ -39,11 +43,15 @@ class Sparse(Operator):
         parts = (ew.abs2(self.matrix.data), self.matrix.indices, self.matrix.indptr)
         return type(self.matrix)(parts, self.shape)
 
+    @cached_property
+    def _adjoint(self) -> Any:
+        return self.matrix.T.conj(copy=False)
+
     def forward(self, x: Array) -> Array:
         return _multiply(self.matrix, x)
 
     def adjoint(self, z: Array) -> Array:
-        return _multiply(self.matrix.T, z.conj()).conj()
+        return _multiply(self._adjoint, z)
 
     @cached_property
     def gain(self) -> float:
