@@ -1,10 +1,14 @@
 """Cases in which a fitted model could flatter itself."""
 
+import itertools
+
 import numpy as np
 import pytest
 from problems import measure, mse
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
+from scipy.special import softmax
+from varied import trial
 
 import ampkit as ak
 from ampkit import channels, operators, priors
@@ -129,3 +133,60 @@ def test_an_unfinished_run_claims_no_less_error_than_its_residuals_show():
     with pytest.warns(ak.ConvergenceWarning):
         fit = ak.recover(A, abs(A @ x), prior, ak.channels.Magnitude(), **options)
     assert fit.predicted_mse > ak.relative_error(fit.x, x) ** 2 / 50 > 1e-3
+
+
+@pytest.mark.filterwarnings("ignore::ampkit.ConvergenceWarning")
+@pytest.mark.parametrize("prior", [priors.QAM(4), priors.Discrete([-1, 0, 2], [0.2, 0.5, 0.3])])
+def test_symbols_behind_correlated_columns_get_the_posterior_of_all_strings(prior):
+    rng, noise, observed = np.random.default_rng(0), channels.Gaussian(0.5), np.arange(9) != 4
+    H = rng.standard_normal((300, 9, 10)).view(complex)
+    H = H @ np.linalg.cholesky(0.9 ** abs(np.subtract.outer(range(5), range(5)))).T
+    _, y = measure(operators.Stack(H), prior, noise)
+    mask = np.tile(observed, (300, 1))
+    fit = ak.recover(operators.Stack(H), y, prior, noise, mask=mask, learn=False)
+    indices = np.array(list(itertools.product(range(len(prior.values)), repeat=5)))
+    strings, chances = np.take(prior.values, indices), np.take(prior.probabilities, indices).prod(1)
+    misfits = (abs(y[:, None] - strings @ H.mT) ** 2)[..., observed].sum(axis=2) / noise.var
+    weights = softmax(np.log(chances) - misfits, axis=1)
+    errors = (weights * (abs(strings - fit.x[:, None]) ** 2).mean(axis=2)).sum(axis=1)
+    assert np.all(errors < 3 * fit.predicted_mse + 1e-4)
+    assert mse(fit.x, weights @ strings) < 0.05 * errors.mean()
+
+
+def test_vamp_knows_which_entries_a_mask_hides():
+    A = operators.hstack([operators.DCT((256,)), operators.Diagonal(np.ones(256))])
+    prior, noise = priors.BernoulliGaussian(0.05), channels.Gaussian(1e-4)
+    x, y = measure(A, prior, noise)
+    seen = np.arange(256) % 3 > 0
+    fit = ak.recover(A, y, prior, noise, mask=seen, learn=False, solver="vamp")
+    np.testing.assert_allclose(fit.var[256:][~seen], prior.power)
+    assert mse(fit.x, x) < 3 * fit.predicted_mse
+
+
+def test_gamp_does_not_vouch_for_repeated_columns():
+    A = operators.gaussian(120, 55, dtype=complex, rng=0).matrix.repeat(2, axis=1)
+    with pytest.warns(ak.ConvergenceWarning, match="assumptions"):
+        ak.recover(
+            A, measure(operators.Dense(A), SPARSE, channels.Gaussian(1e-4))[1], solver="gamp"
+        )
+
+
+def test_a_weakly_measured_entry_far_outside_the_fitted_prior_is_doubted():
+    found = trial(1913)
+    assert found.mse < 3 * found.fit.predicted_mse
+
+
+@pytest.mark.parametrize("prior", [priors.NonNegative(), priors.Laplace()])
+def test_a_field_without_precision_leaves_x_in_range(prior):
+    assert np.abs(prior.moments(np.array([-50.0, 50.0]), 0.0)).max() < 10
+
+
+@pytest.mark.filterwarnings("ignore::ampkit.ConvergenceWarning")
+def test_a_run_that_fails_returns_an_x_of_the_right_size():
+    disc = np.square(np.indices((64, 64)) - 32).sum(axis=0) <= 9
+    A, x = operators.Fourier((64, 64)), np.random.default_rng(0).random((64, 64)) * disc
+    fit = ak.recover(A, abs(A @ x), priors.NonNegative(), MAGNITUDE, support=disc)
+    assert np.linalg.norm(fit.x) < 2 * np.linalg.norm(x)
+    y = 3 + np.random.default_rng(0).standard_normal(40)
+    fit = ak.recover(np.ones((40, 16)), y, priors.Gaussian())
+    assert abs(fit.x).max() < 30

@@ -172,21 +172,6 @@ def test_small_problems_load_nothing_heavy():
     )
 
 
-def test_an_unwritable_or_damaged_cache_gives_the_right_answer(tmp_path):
-    code = (
-        "import numpy as np; from ampkit.compute.fusion import fuse\n"
-        "assert (fuse(lambda a: (a * a + 1,), np.full((1, 1, 2**18), 3.0))[0] == 10).all()"
-    )
-    (tmp_path / "file").touch()
-    run_python(code, AMPKIT_CACHE_DIR=str(tmp_path / "file" / "cache"))
-    run_python(code, AMPKIT_CACHE_DIR=str(tmp_path))
-    compiled = list(tmp_path.rglob("*.nbc"))
-    assert compiled
-    for path in compiled:
-        path.write_bytes(path.read_bytes()[:100])
-    run_python(code, AMPKIT_CACHE_DIR=str(tmp_path))
-
-
 def test_memory_is_recycled_only_once_no_view_of_it_is_left():
     def new():
         return memory.aligned((512, 512), np.dtype(float))

@@ -1,7 +1,6 @@
 """A table of features as an operator, and what a fit to it says of new rows."""
 
 import itertools
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ from ampkit.operators.convert import as_stored
 from ampkit.operators.restriction import Restricted
 from ampkit.operators.standardized import Standardized
 from ampkit.priors import BernoulliGaussian, Entrywise, Gaussian
-from ampkit.recovery import recover
+from ampkit.recovery import quietly, recover
 from ampkit.results import Result
-from ampkit.solvers.status import ConvergenceWarning, Status
+from ampkit.solvers.status import Status
 
 _MOST_ENTRIES_TO_DENSIFY = 2**24
 _MOST_WORK_FOR_COVARIANCE = 4e9
@@ -178,8 +177,7 @@ def fit_blend(
     """
 
     def run(prior: Entrywise | None, learn: Any, mask: Array = None) -> Result:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        with quietly():
             limits = options if mask is None else options | _ROUGH
             return recover(design.operator, y, prior, channel, learn=learn, mask=mask, **limits)
 

@@ -70,6 +70,7 @@ class Dense(Explicit):
         return from_matrix(self, self.matrix) if affordable else self._iterative()
 
     def to_dense(self) -> Array:
+        memory.require(self.matrix.nbytes, f"A copy of {self}", "use its attribute `matrix`")
         return self.matrix.copy()
 
     def _moved(self, place: device.Place | None) -> Operator:

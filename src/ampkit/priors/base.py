@@ -141,6 +141,11 @@ class Entrywise(Prior):
         return []
 
     @property
+    def alphabet(self) -> list[tuple[Array, Array]]:
+        """Pairs (probability, value) if x takes no other values, and otherwise none."""
+        return []
+
+    @property
     def is_complex(self) -> bool:
         return False
 

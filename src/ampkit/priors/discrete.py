@@ -44,6 +44,10 @@ class Alphabet(Mixture):
     def is_complex(self) -> bool:
         return ew.is_complex(self.values[0])
 
+    @property
+    def alphabet(self) -> list[tuple[Array, Array]]:
+        return [(chance, value) for chance, value, _ in self.components()]
+
     def scaled(self, factor: Array) -> Self:
         return evolve(self, values=tuple(value * factor for value in self.values))
 

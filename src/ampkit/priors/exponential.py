@@ -19,8 +19,10 @@ def _half_line(field: Array, precision: Array, scale: Array) -> tuple[Array, ...
 
     The evidence, E exp(field x - precision x^2/2), is exp(height) * width.
     """
-    precision = ew.maximum(precision, (1e-10 if ew.is_single(field) else 1e-20) / (scale * scale))
-    slope = field - 1 / scale
+    least = (1e-10 if ew.is_single(field) else 1e-20) / (scale * scale)
+    # With no precision to hold it, a field above 1/scale would send x to infinity.
+    slope = ew.where(precision > least, field, ew.minimum(field, 0.5 / scale)) - 1 / scale
+    precision = ew.maximum(precision, least)
     mode, offset, var, width = truncated_gaussian(slope / precision, 1 / precision, 0.0, None)
     return 0.5 * slope * mode, width * (math.sqrt(2 * math.pi) / scale), mode + offset, var
 

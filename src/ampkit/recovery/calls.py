@@ -1,7 +1,9 @@
 """`recover` and `spectral`."""
 
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -30,6 +32,8 @@ from ampkit.solvers import loop, starts
 from ampkit.solvers.spectral import Request
 from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
+
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 def recover(
@@ -192,7 +196,19 @@ def _seed(rng: Seed) -> int:
     return FIXED_SEED if rng is None else int(np.random.default_rng(rng).integers(2**63))
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """No ConvergenceWarning from this thread. Warning filters would be shared with the others."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
 def _warn(status: Array, expected: set[Status]) -> None:
+    if _is_quiet.get():
+        return
     for kind in sorted(set(map(Status, set(status.ravel().tolist()))) - expected):
         which = ""
         if status.ndim:

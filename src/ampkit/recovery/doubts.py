@@ -5,7 +5,7 @@ import numpy as np
 from ampkit.compute import elementwise as ew
 from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.stack import in_chunks, joined
-from ampkit.compute.tree import evolve
+from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array
 from ampkit.layout import grid
 from ampkit.operators import Operator
@@ -17,6 +17,8 @@ from ampkit.solvers.status import UNFOUNDED, Status
 
 _MOST_SWAPS = 2000
 _UNMEASURED = 1e5  # an entry's noise over the signal's power
+_RUNAWAY = 1e4  # the power of A x over that which y suggests
+_UNSEEN_RUNAWAY = 1e20  # the same for x itself, which may rightly be large where A is weak
 _FEW = 10  # degrees of freedom
 
 
@@ -127,10 +129,29 @@ def _swap_doubt(A: Operator, signal: Belief) -> Array:
     return (moved / norms**2).reshape(signal.x.shape).astype(signal.x.real.dtype)
 
 
+def _without_runaways(A: Operator, problem: Problem, outcome: Outcome) -> Outcome:
+    """An unfinished x that explains y far worse than 0 does has diverged, and gives way to 0."""
+    estimate, unfinished = outcome.estimate, outcome.status != Status.CONVERGED
+    if not unfinished.any():
+        return outcome
+    signal, observed = estimate.signal, problem.readings.observed
+    with np.errstate(all="ignore"):
+        squares = ew.abs2(A.forward(signal.x)) * (1 if observed is None else observed)
+        sane = ew.average(squares) <= _RUNAWAY * (problem.power + estimate.channel.var)
+        sane &= ew.average(ew.abs2(signal.x)) * A.gain <= _UNSEEN_RUNAWAY * problem.power
+    if not np.any(lost := unfinished[:, None, None] & ~sane):
+        return outcome
+    signal = map_leaves(lambda values: np.where(lost, 0, values), signal)
+    estimate = evolve(estimate, beliefs=(*estimate.beliefs[:-1], signal))
+    status = np.where(lost.ravel(), Status.DIVERGED, outcome.status)
+    return evolve(outcome, estimate=estimate, status=status)
+
+
 def weigh(
     solver: Solver, problem: Problem, outcome: Outcome, start_overlap: Array | None
 ) -> Outcome:
     """The outcome with each problem's final status, and variances that can be defended."""
+    outcome = _without_runaways(solver.operator, problem, outcome)
     A, estimate, status = solver.operator, outcome.estimate, outcome.status.copy()
     signal, power = estimate.signal, problem.power / A.gain
     fitted = A.shape[1] * ew.average(signal.var * signal.precision)
@@ -158,9 +179,8 @@ def weigh(
             status[(distinct < 1.1 * fitted.ravel() + 1) & ~lost] = Status.AMBIGUOUS
     crossed = [layer.W for layer in estimate.prior.parts[1]] + [A] * (solver.name == "gamp")
     # One variance for all of x, or of a phaseless z, is blind to local defects.
-    blind = (torn and solver.name == "vamp" and A.has_twin_columns) | (
-        estimate.channel.is_symmetric and A.is_spiky
-    )
+    pooled = solver.name == "gamp" or (torn and solver.name == "vamp")
+    blind = (pooled and A.has_twin_columns) | (estimate.channel.is_symmetric and A.is_spiky)
     if (
         solver.name == "vamp"
         and solver.solves_least_squares

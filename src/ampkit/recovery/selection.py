@@ -12,7 +12,7 @@ from ampkit.compute.matrix import MOST_LANES
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
 from ampkit.operators.convert import sparse_if_possible
-from ampkit.recovery import doubts
+from ampkit.recovery import doubts, revision
 from ampkit.recovery.candidates import FEWEST_FOR_GAMP, candidates
 from ampkit.recovery.fallback import is_patient, try_in_turn
 from ampkit.recovery.observers import Observer
@@ -36,6 +36,7 @@ def build_solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
     if layered and name != "gamp" and prepared.joint is not None:
         raise ValueError(f"solver must be 'gamp' for a Network over rows, found {name!r}")
     if layered and name == "ep":
+        latent.require_room(A, prepared.prior.parts[1])
         A = sparse_if_possible(A)  # which knows the variance that each pixel sends to its row
     exchanges: dict[str, Exchange] = {"gamp": gamp.exchange, "ep": ep.exchange}
     exchanges["vamp"] = (
@@ -55,6 +56,7 @@ def build_solver(prepared: Prepared, name: str, automatic: bool) -> Solver:
         name, A, tuple(blocks), exchanges[name], prepared.learn, automatic, solves, damp
     )
     if name == "ep" and not layered:
+        ep.require_room(A)
         # EP moves every entry at once on exact information, and overshoots unless held back.
         return replace(solver, damp=ep.damp, first_damping=0.3)
     return solver
@@ -95,6 +97,8 @@ def solve(
         if name == "gamp" and names[1:] == ["ep"] and is_stack and is_patient(settings):
             budget = replace(settings, max_iter=_GAMP_ITERATIONS_IN_STACK)
         outcome = run(solver, state, budget, watch)
+        if automatic and not joint and not prepared.prior.parts[1]:
+            outcome = revision.revise(solver, prepared.some(problems), outcome)
         outcome = doubts.weigh(solver, prepared.some(problems), outcome, overlap)
         if joint:  # the columns stand or fall together
             outcome.status[:] = max(outcome.status, key=list(Status).index)

@@ -144,7 +144,7 @@ def sites(x: Array, var: Array, field: Array, heard: Array) -> tuple[Array, Arra
     return x + pull / precision, precision
 
 
-def _require_room(A: Operator) -> None:
+def require_room(A: Operator) -> None:
     """For the matrix, three working copies of it, and the factors of its smaller side."""
     entries = 4 * A.shape[0] * A.shape[1] + 2 * min(A.shape) ** 2
     needed = entries * np.result_type(A.dtype, float).itemsize
@@ -162,8 +162,7 @@ def exchange(
     r, x_precision = sites(x, np.maximum(var, 1e-3 * slack / A.gain), field, heard)
 
     p, z_var = link.memory, link.memory_precision
-    if not np.any(z_var):  # the first step
-        _require_room(A)
+    if not np.any(z_var):
         p, z_var = A.forward(belief.x), A.spread(belief.var)
     wide_var = z_var.astype(float) + slack
     residual, curvature, *_ = consult(

@@ -75,7 +75,7 @@ def hand_over(
     per_row = signal_to_noise / found.law.delta
     precisions = [part.columns * per_row for part in found.parts]
     if channel.is_symmetric and signal is not None:
-        precision = overlap / (1 - overlap) / ew.average(ew.abs2(signal))
+        precision = overlap / (1 - overlap) / (ew.average(ew.abs2(signal)) + ew.tiny(signal) ** 0.5)
         phase = _likeliest_phase(prior, signal, overlap**-0.5, precision)
     elif channel.is_symmetric:
         phase = _likeliest_phase(prior, found.x, overlap**-0.5, sum(precisions))

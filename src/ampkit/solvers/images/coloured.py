@@ -161,7 +161,8 @@ def begin(
     profile = 1 / np.bincount(basis.depths, basis.sizes)[basis.depths]
     energy = np.reshape(A.gain * ew.average(belief.var), (-1, 1)) * A.shape[0]
     energy = energy * np.reshape(state.observed, (-1, 1))
-    var = profile * energy / (exposure @ (profile * basis.sizes))[:, None]
+    exposed = exposure @ (profile * basis.sizes)  # 0 if the probe's signs happen to cancel
+    var = profile * energy / np.where(exposed > 0, exposed, A.gain)[:, None]
     channel = state.estimate.channel
     if "channel.var" in solver.learn:
         channel = evolve(

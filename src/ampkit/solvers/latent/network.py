@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ampkit.compute import elementwise as ew
+from ampkit.compute import memory
 from ampkit.compute.types import Array
 from ampkit.layers import Layer
 from ampkit.layout import grid
@@ -72,6 +73,12 @@ def work(A: Operator, layers: tuple[Layer, ...]) -> float:
     """Multiplications per iteration, besides a product with each matrix for each source."""
     sources = _most_sources(A, layers)
     return sources * (sources**2 + modes_size(A, layers))
+
+
+def require_room(A: Operator, layers: tuple[Layer, ...]) -> None:
+    """For a few copies of the modes and of the sources' covariance."""
+    needed = 24 * (_most_sources(A, layers) ** 2 + modes_size(A, layers))
+    memory.require(needed, "EP on this network", "use solver='auto', 'gamp' or 'vamp'")
 
 
 def single_copy(A: Operator, layers: tuple[Layer, ...]) -> Operator | None:

@@ -1,0 +1,164 @@
+"""Threads, interruptions, damaged caches and requests that cannot fit in memory."""
+
+import _thread
+import os
+import subprocess
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from problems import measure
+
+import ampkit as ak
+from ampkit import channels, layers, operators, priors
+from ampkit.compute import jit, threads
+from ampkit.sklearn import AMPRegressor
+
+SPARSE, NOISE = priors.BernoulliGaussian(0.1), channels.Gaussian(1e-4)
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threads.blas_libraries().info()]
+
+
+def detection():
+    """Enough small problems to be shared among threads, with BLAS held to one."""
+    H = operators.Stack(np.random.default_rng(0).standard_normal((600, 24, 10)))
+    return H, measure(H, priors.Binary(), channels.Gaussian(1.0))[1], priors.Binary()
+
+
+def test_threads_may_share_an_operator_and_get_the_answers_of_single_calls():
+    problems = [
+        (A, measure(A, SPARSE, NOISE)[1], SPARSE)
+        for A in (operators.gaussian(60, 80, rng=0), operators.mcc(12, 16, 64, 3, rng=0))
+    ]
+    problems.append(detection())
+    with ThreadPoolExecutor(4) as pool, warnings.catch_warnings(action="ignore"):
+        alone = [ak.recover(*problem).x for problem in problems]
+        limits, before = blas_threads(), {t for t in threading.enumerate() if t.name == "ampkit"}
+        together = list(pool.map(lambda problem: ak.recover(*problem).x, problems * 2))
+    for found, expected in zip(together, alone * 2, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-8)
+    assert blas_threads() == limits
+    assert {t for t in threading.enumerate() if t.name == "ampkit"} == before
+
+
+def test_callers_that_fill_the_cores_get_no_more_threads(monkeypatch):
+    monkeypatch.setattr(threads, "count", lambda: 2)
+    inside, leave = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(threads.run, lambda act: act(), [(lambda: leave.wait(10),), (inside.set,)])
+        inside.wait(10)
+        used = set(threads.run(threading.get_ident, [()] * 4))
+        leave.set()
+    assert used == {threading.get_ident()}
+
+
+def test_estimators_in_threads_leave_the_warning_filters_alone():
+    rng, filters = np.random.default_rng(0), list(warnings.filters)
+    X = rng.standard_normal((60, 3))
+    y = X[:, 0] + 0.1 * rng.standard_normal(60)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: AMPRegressor().fit(X, y), range(8)))
+    assert [each for each in warnings.filters if each[2] is ak.ConvergenceWarning] == [
+        each for each in filters if each[2] is ak.ConvergenceWarning
+    ]
+
+
+def test_joblibs_workers_keep_to_their_share_of_the_cores(monkeypatch):
+    def work(A, y):
+        return ak.recover(A, y).x, threads.count()
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    A = operators.gaussian(60, 80, rng=0)
+    y = measure(A, SPARSE, NOISE)[1]
+    for x, count in joblib.Parallel(2)([joblib.delayed(work)(A, y)] * 2):
+        np.testing.assert_allclose(x, ak.recover(A, y).x, atol=1e-8)
+        assert count <= max(1, joblib.cpu_count() // 2)
+
+
+@pytest.mark.filterwarnings("ignore::ampkit.ConvergenceWarning")
+def test_ctrl_c_stops_a_run_within_an_iteration_and_the_next_call_works():
+    problem, seen = detection(), []
+    expected, limits = ak.recover(*problem).x, blas_threads()
+
+    def watch(now):
+        seen.append(now.iteration)
+        if now.iteration == 2:
+            threading.Timer(0.001, press).start()
+
+    def press():
+        seen.append("pressed")
+        _thread.interrupt_main()
+
+    with pytest.raises(KeyboardInterrupt):
+        ak.recover(*problem, tol=0, max_iter=10**4, callback=watch)
+    assert len(seen) - seen.index("pressed") <= 2
+    assert blas_threads() == limits
+    np.testing.assert_array_equal(ak.recover(*problem).x, expected)
+
+
+def test_a_damaged_or_unwritable_cache_gives_the_right_answer(tmp_path):
+    # In another process, since damaged machine code could crash this one.
+    code = """
+import os, struct, sys
+from pathlib import Path
+import numpy as np
+from ampkit.compute import jit
+
+def compiled(folder):
+    os.environ["AMPKIT_CACHE_DIR"], out = str(folder), np.zeros(1)
+    kernel = jit._compile("def kernel(out):\\n    out[0] = 1.2345", (out,))
+    kernel(out)
+    assert out[0] == 1.2345, out
+    return not kernel.stats.cache_hits
+
+folder, right, wrong = Path(sys.argv[1]), struct.pack("d", 1.2345), struct.pack("d", 9.0)
+assert compiled(folder) and not compiled(folder)
+for pattern, damage in [
+    ("*.nbc", lambda data: data.replace(right, wrong)),
+    ("*.nbc", lambda data: data[:100]),
+    ("*.nbi", lambda data: data[:-9]),
+    ("checksum", lambda data: bytes([255]) * len(data)),
+]:
+    (path,) = folder.rglob(pattern)
+    path.write_bytes(damage(path.read_bytes()))
+    assert compiled(folder) and not compiled(folder), pattern
+(folder / "file").touch()
+assert compiled(folder / "file" / "cache")
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True, env=environment)
+
+
+def test_kernels_are_not_kept_in_the_install():
+    assert not jit.cache_directory().is_relative_to(ak.__path__[0])
+
+
+HUGE = operators.DCT((2**19,))
+ONES = np.ones(2**19)
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        lambda: operators.gaussian(10**6, 10**6),
+        lambda: operators.rademacher(10**6, 10**6),
+        lambda: operators.haar(10**6, 10**6),
+        lambda: operators.coded_diffraction(10**4, (10**4, 10**4)),
+        lambda: operators.mcc(10**6, 10**6, 8, 3),
+        lambda: operators.coupled(operators.Coupling.seeded(0.55, 0.35), 10**6),
+        HUGE.to_dense,
+        lambda: ak.recover(HUGE, ONES, solver="ep"),
+        lambda: ak.recover(
+            HUGE, ONES, priors.Network(priors.Gaussian(), [layers.ReLU(HUGE)]), solver="ep"
+        ),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_an_alternative(request_):
+    with pytest.raises(MemoryError, match=r"needs .* GB, and .* GB is free: use "):
+        request_()
