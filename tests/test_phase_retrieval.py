@@ -170,3 +170,13 @@ def test_errors_are_measured_after_the_best_phase():
     x = COMPLEX.sample(5, rng=0)
     assert ak.relative_error(1j * x, x) < 1e-15
     assert ak.relative_error([1, 0.001j], [1, 0.001]) == pytest.approx(0.0014, abs=2e-5)
+
+
+def test_damping_rises_by_itself_when_the_iterates_oscillate():
+    A = operators.gaussian(600, 200, complex=True, rng=0)
+    x, y = measure(A, COMPLEX, MAGNITUDE, 0)
+    fit = ak.recover(A, y, COMPLEX, MAGNITUDE, solver="vamp", learn=False)
+    assert fit.history.damping[0] == 0 < fit.history.damping[-1]
+    assert ak.relative_error(fit.x, x) < 1e-4
+    with pytest.warns(ak.ConvergenceWarning):
+        ak.recover(A, y, COMPLEX, MAGNITUDE, solver="vamp", learn=False, damping=0, max_iter=99)

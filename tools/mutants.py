@@ -23,7 +23,7 @@ MUTANTS = {
         "loop.py",
         "progress.damping_after(damping)",
         "damping",
-        "test_recover.py",
+        "test_phase_retrieval.py",
     ),
 }
 

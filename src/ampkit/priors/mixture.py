@@ -153,7 +153,7 @@ class Flexible(GaussianMixture):
 
     def __repr__(self) -> str:
         parts = (
-            f"{w:.3g} N({m:.3g}, {v:.3g})" if v else f"{w:.3g} at 0"
+            f"{w:.3g} N({m + 0:.3g}, {v:.3g})" if v else f"{w:.3g} at 0"
             for w, m, v in self.components()
         )
         return f"Flexible({' + '.join(parts)})"
