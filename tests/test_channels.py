@@ -96,6 +96,11 @@ CASES = [
     ),
     (channels.Poisson("log"), lambda y, z: stats.poisson.pmf(y, np.exp(z)), False),
     (
+        channels.Poisson("log", background=2),
+        lambda y, z: stats.poisson.pmf(y, 2 + np.exp(z)),
+        False,
+    ),
+    (
         channels.Poisson("intensity", gain=2),
         lambda y, z: stats.poisson.pmf(y, 4 * abs(z) ** 2),
         True,
@@ -164,6 +169,7 @@ PEAKED = [
     channels.Poisson("intensity", gain=3, background=1e-3),
     channels.Poisson("intensity", gain=300, background=30),
     channels.Poisson(gain=1e4, background=3),
+    channels.Poisson("log", gain=3),
 ]
 
 
@@ -216,7 +222,9 @@ LONG_KERNELS = [("Poisson", "complex128"), ("Quantizer", "float64")]
 def test_the_kernel_agrees_with_numpy(channel, dtype, compile_everything):
     p, _, y = draw(channel, dtype, (2, 3, 101), 0.1)
     plain = channel.score(y, p, 0.1)
-    searches = isinstance(channel, channels.Custom) or getattr(channel, "link", "") == "log"
+    searches = isinstance(channel, channels.Custom) or channel == channels.Poisson(
+        "log", background=2
+    )
     is_long = isinstance(channel, Numerical | channels.Quantizer) and not searches
     if is_long and (type(channel).__name__, dtype) not in LONG_KERNELS:
         assert Loop(lambda p, y: channel.score(y, p, 0.1), p, y).outputs

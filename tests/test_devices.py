@@ -173,7 +173,7 @@ def test_the_rest_of_the_interface(put, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {"channel": channels.Poisson("log"), "prior": SPARSE, "learn": False},
+        {"channel": channels.Poisson("log", background=0.1), "prior": SPARSE, "learn": False},
         {"prior": priors.RowSparse(0.2)},
         {"support": SPARSE.sample(300, rng=1) != 0},
         {"solver": "ep"},

@@ -31,6 +31,8 @@ class Channel(Model, ABC):
     is_linear: ClassVar[bool] = False
     # Whether y says nothing of the scale of z.
     is_scale_free: ClassVar[bool] = False
+    # Whether `score` is so long that compiling it pays even for small blocks of a large problem.
+    is_costly: ClassVar[bool] = False
     # Parameters that only set the unit of z: they are held when the prior's scale is learned.
     unit_parameters: ClassVar[tuple[str, ...]] = ()
     # Scaling z by c scales y by c ** degree.

@@ -33,8 +33,11 @@ def _fold(size: Array, centre: Array, is_complex: bool) -> Array:
 class Numerical(Channel):
     """The likelihood is a function of a real u or, if the channel is symmetric, of |u|.
 
-    It must have one peak on each side of 0. This runs in NumPy, at a few microseconds an entry.
+    It must have one peak on each side of 0. The search for them runs in NumPy, at a few
+    microseconds an entry; a subclass that knows where they are uses `peaked.py`.
     """
+
+    is_costly = True
 
     @abstractmethod
     def log_likelihood(self, y: Array, u: Array) -> Array:

@@ -6,6 +6,7 @@ the peak, so that float32 resolves a posterior of any width.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -15,12 +16,22 @@ from ampkit.compute.special import positive_gaussian, rough_bessel
 from ampkit.compute.types import Array
 
 _DEPTH = 15.0  # nats below the peak, where the rule ends
-_NODES = 20
+
+
+class Reads(Enum):
+    """The r of which a likelihood is a function."""
+
+    SIZE = auto()  # |u|
+    POSITIVE_PART = auto()  # max(u, 0)
+    VALUE = auto()  # u, and the logarithm is concave
+
+
+_NODES = {Reads.SIZE: 20, Reads.POSITIVE_PART: 20, Reads.VALUE: 32}
 
 
 @dataclass(frozen=True)
 class Peak:
-    """The top of N(r; centre, var) times the likelihood, over r >= 0."""
+    """The top of N(r; centre, var) times the likelihood."""
 
     place: Array
     sharpness: Array  # the rough size of the log-likelihood's curvature there
@@ -39,9 +50,9 @@ def largest_root(a: Array, b: Array, c: Array, bound: Array) -> Array:
 
 
 def _window(
-    fall: Callable[[Array], tuple[Array, Array]], place: Array, width: Array
+    fall: Callable[[Array], tuple[Array, Array]], room: Array, width: Array
 ) -> tuple[Array, Array]:
-    """The offsets at which the density has become negligible, or r is 0."""
+    """The offsets at which the density has become negligible, or there is no `room`."""
 
     def refine(offset: Array) -> tuple[Array, Array]:
         # Newton's method on logarithms, which is exact for a power law.
@@ -51,41 +62,40 @@ def _window(
         return offset * ew.exp(power * ew.log(_DEPTH / drop)), drop
 
     def lower(trial: Array, safe: Array) -> tuple[Array, Array]:
-        # Towards 0 the density may level off, so only an end that was tried is trusted.
-        trial = ew.maximum(trial, -0.99 * place)
+        # Downwards the density may level off, so only an end that was tried is trusted.
+        trial = ew.maximum(trial, -0.99 * room)
         following, drop = refine(trial)
         return following, ew.where(drop > 0.9 * _DEPTH, ew.maximum(trial, safe), safe)
 
-    reach = (2 * _DEPTH) ** 0.5 * width + 0 * place
+    reach = (2 * _DEPTH) ** 0.5 * width + 0 * room
     (high,) = ew.fold(lambda offset: refine(offset)[:1], (reach,), [()] * 3)
-    return ew.fold(lower, (-reach, -place), [()] * 3)[1], high
+    return ew.fold(lower, (-reach, -room), [()] * 3)[1], high
 
 
 def score(
-    find: Callable[[Array, Array], Peak], p: Array, total: Array, is_symmetric: bool
+    find: Callable[[Array, Array], Peak], p: Array, total: Array, reads: Reads
 ) -> tuple[Array, Array, Array]:
-    """The residual, the curvature and the statistic's mean, where find(centre, var) is the peak.
-
-    The likelihood is a function of r = |u| or, if it is not symmetric, of r = max(u, 0).
-    """
+    """The residual, the curvature and the statistic's mean; find(centre, var) is the peak."""
+    is_symmetric = reads is Reads.SIZE
     is_complex, share = ew.is_complex(p), 0.5 / ew.half_dimension(p)
     centre = (ew.sqrt(ew.abs2(p)) if is_complex else abs(p)) if is_symmetric else p
     var = total * share
     peak, precision = find(centre, var), 1 / var
     place, zero = peak.place, 0 * peak.place
+    room = ew.sqrt(2 * _DEPTH * var) + zero if reads is Reads.VALUE else place
     # At the peak the belief's pull cancels the likelihood's, whatever rounding may say.
     limit, slope = ew.sqrt(precision + peak.sharpness), peak.nearby(zero)[1]
     tilt = ew.minimum((centre - place) * precision + slope, limit)
-    pull = ew.where(place > 0, ew.maximum(tilt, -limit), tilt) - slope
+    pull = ew.where(room > 0, ew.maximum(tilt, -limit), tilt) - slope
 
     def fall(offset: Array) -> tuple[Array, Array, Array, Array]:
         rise, slope, statistic = peak.nearby(offset)
         pressure = offset * precision
         return offset * (0.5 * pressure - pull) - rise, pressure - pull - slope, slope, statistic
 
-    low, high = _window(lambda offset: fall(offset)[:2], place, 1 / limit)
+    low, high = _window(lambda offset: fall(offset)[:2], room, 1 / limit)
     span, alignment = high - low, centre * precision
-    unit = 1 / (place + high)
+    unit = 1 / (room + high)
 
     def add(*values: Array) -> tuple[Array, ...]:
         *sums, node, weight = values
@@ -103,9 +113,9 @@ def score(
         terms = (1.0, offset, offset * offset, r * loss, slope * (1 - loss), moment, statistic)
         return tuple(s + weight * term for s, term in zip(sums, terms, strict=True))
 
-    rule = zip(*(v.tolist() for v in quadrature.panels(np.array([0.0, 1.0]), _NODES)), strict=True)
+    rule = np.transpose(quadrature.panels(np.array([0.0, 1.0]), _NODES[reads])).tolist()
     sums = [zero] * 7
-    if not is_symmetric:  # below 0 the likelihood is constant
+    if reads is Reads.POSITIVE_PART:  # below 0 the likelihood is constant
         deviation = ew.sqrt(var)
         depth, spread, _, mass = positive_gaussian(-centre / deviation + zero)
         drop, _, _, statistic = fall(-place)
@@ -116,7 +126,7 @@ def score(
         terms = (1.0, offset, offset * offset + spread * var, 0.0, 0.0, 0.0, statistic)
         sums = [mass * term for term in terms]
     flat = sums[0]
-    mass, *sums = ew.fold(add, tuple(sums), list(rule))
+    mass, *sums = ew.fold(add, tuple(sums), rule)
     offset, square, lost, slope, moment, statistic = (s / mass for s in sums)
     shift = offset - lost
     # If y says little the moments of u cancel against the belief's. Stein's lemma then gives both

@@ -13,6 +13,13 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 
+_READS = {
+    "identity": peaked.Reads.POSITIVE_PART,
+    "log": peaked.Reads.VALUE,
+    "intensity": peaked.Reads.SIZE,
+}
+_LARGEST_EXPONENT = 35.0  # twice this is still in range in float32
+
 
 def _root(b: Array, c: Array) -> Array:
     """The root of r^2 - b r - c that is not negative, for c >= 0."""
@@ -44,7 +51,7 @@ class Poisson(Numerical):
     ) -> None:
         super().__init__(var)
         self._set(
-            link=checks.choice("link", link, ("identity", "log", "intensity")),
+            link=checks.choice("link", link, tuple(_READS)),
             gain=checks.real("gain", gain, "(0, inf)"),
             background=checks.real("background", background, "[0, inf)"),
         )
@@ -102,10 +109,32 @@ class Poisson(Numerical):
         sharpness = 4 * gain if self.is_symmetric else y * ew.abs2(gain * inverse)
         return peaked.Peak(place, sharpness, nearby)
 
+    def _log_peak(self, y: Array, centre: Array, var: Array) -> peaked.Peak:
+        mean, spread = centre * self.gain, var * self.gain * self.gain
+
+        def step(t: Array) -> tuple[Array]:
+            rate = ew.exp(t)
+            change = (rate - y + (t - mean) / spread) / (rate + 1 / spread)
+            return (ew.minimum(t - change, _LARGEST_EXPONENT),)
+
+        bound = ew.minimum(ew.log(1 + y + ew.maximum(mean, 0.0) / spread), mean + y * spread)
+        (top,) = ew.fold(step, (ew.minimum(bound, _LARGEST_EXPONENT),), [()] * 8)
+        rate = ew.decay(-top)
+
+        def nearby(offset: Array) -> tuple[Array, Array, Array]:
+            t = ew.minimum(offset * self.gain, _LARGEST_EXPONENT)
+            near = ew.minimum(ew.maximum(t, -1.0), 1.0)
+            series = near * near * ew.polynomial((1 / 120, 1 / 24, 1 / 6, 1 / 2), near)
+            bend = rate * ew.where(abs(t) < 0.02, series, ew.decay(-t) - 1 - t)
+            return (y - rate) * t - bend, self.gain * (y - rate - rate * t - bend), 0 * t
+
+        return peaked.Peak(top / self.gain, rate * self.gain * self.gain, nearby)
+
     def score(self, y: Array, p: Array, total: Array) -> tuple[Array, ...]:
-        if self.link == "log":  # over a background, its posterior may have two peaks
+        if self.link == "log" and ew.any_nonzero(self.background):  # there may be two peaks
             return super().score(y, p, total)
-        found = peaked.score(partial(self._peak, y), p, total, self.is_symmetric)
+        find = partial(self._log_peak if self.link == "log" else self._peak, y)
+        found = peaked.score(find, p, total, _READS[self.link])
         return *found, y + 0 * found[1]
 
     def learned(self, *averages: Array) -> dict[str, Array]:

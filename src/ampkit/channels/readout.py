@@ -59,7 +59,7 @@ class MagnitudePlusNoise(Numerical):
         return peaked.Peak(place, 1 / self.noise, partial(_misfit, y - place, 1 / self.noise))
 
     def score(self, y: Array, p: Array, total: Array) -> tuple[Array, ...]:
-        found = peaked.score(partial(self._peak, y), p, total, is_symmetric=True)
+        found = peaked.score(partial(self._peak, y), p, total, peaked.Reads.SIZE)
         return *found, ew.abs2(ew.minimum(y, 0.0)) + 0 * found[1]
 
     def learned(self, *averages: Array) -> dict[str, Array]:

@@ -1,14 +1,25 @@
 """Conjugate gradients on a batch, whose problems share each product but stop one by one."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 
+from ampkit.compute import threads
 from ampkit.compute.types import Array
+
+_MOST_FOR_ONE_THREAD = 10_000  # entries: OpenBLAS shares out longer dot products
+
+
+def inner(a: Array, b: Array) -> Array:
+    """Re(conj(a) . b) along the last axis, which is kept."""
+    # BLAS's threads would spin on afterwards, and starve those of the next product.
+    with threads.single_threaded_blas if a.shape[-1] > _MOST_FOR_ONE_THREAD else nullcontext():
+        return np.vecdot(a, b).real[..., None]
 
 
 def _inner(a: Array, b: Array) -> Array:
-    return np.vecdot(a.reshape(len(a), -1), b.reshape(len(b), -1)).real[:, None, None]
+    return inner(a.reshape(len(a), 1, -1), b.reshape(len(b), 1, -1))
 
 
 def conjugate_gradients(

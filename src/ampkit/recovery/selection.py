@@ -113,5 +113,6 @@ def solve(
     # On small matrices BLAS's threads only wake, spin and starve the kernels.
     is_small = is_stack and min(n, d) < FEWEST_FOR_GAMP
     blas = threads.single_threaded_blas if is_small else nullcontext()
-    with blas, fusion.for_batch(len(prepared.unit) * max(n, d) * prepared.batched):
+    as_a_whole = prepared.batched or prepared.channel.is_costly
+    with blas, fusion.for_batch(len(prepared.unit) * max(n, d) * as_a_whole):
         return try_in_turn(prepared, settings, attempt, names, reason)

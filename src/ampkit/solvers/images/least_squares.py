@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ampkit.compute import elementwise as ew
+from ampkit.compute.krylov import inner
 from ampkit.compute.types import Array
 from ampkit.compute.wavelets import Basis
 from ampkit.layout import grid
@@ -51,10 +52,10 @@ def conjugate_gradients(
     direction, previous = 0 * x, np.inf
     for step in range(1, _MOST_STEPS + 1):
         scaled = residual * scaling
-        size = np.vecdot(residual, scaled).real[..., None] + ew.tiny(x)
+        size = inner(residual, scaled) + ew.tiny(x)
         direction = scaled + size / previous * direction
         image = apply(direction)
-        length = size / (np.vecdot(direction, image).real[..., None] + 2 * ew.tiny(x))
+        length = size / (inner(direction, image) + 2 * ew.tiny(x))
         x, residual, previous = x + length * direction, residual - length * image, size
         if step >= least_steps and not np.any(length * size > enough):
             break
