@@ -1,6 +1,7 @@
 """JAX, PyTorch and the strict array API give NumPy's answers, and keep arrays where they are."""
 
 import logging
+import pickle
 
 import numpy as np
 import pytest
@@ -185,6 +186,24 @@ def test_what_needs_numpy_still_answers_on_the_device(options, put):
     fit = ak.recover(put(A), put(y), **options)
     assert type(fit.x) is type(put(y))
     np.testing.assert_allclose(device.fetch(fit.x), ak.recover(A, y, **options).x, atol=1e-7)
+
+
+@pytest.mark.parametrize("library", NAMES[1:])
+def test_host_only_parts_take_device_arrays(library):
+    put, A = converter(library), dense(300, 60)(np.asarray)
+    y, channel = (
+        abs(A @ np.ones(60)),
+        channels.Custom(lambda y, z: -50 * (y - z) ** 2, symmetric=True),
+    )
+    operator = pickle.loads(pickle.dumps(operators.as_operator(put(A))))
+    start = ak.spectral(operator, put(y), channel).x
+    assert ak.relative_error(start, ak.spectral(A, y, channel).x) < 1e-8
+    draws = [priors.Network(SPARSE, [layers.ReLU(W)]).sample(rng=0) for W in (put(A), A)]
+    np.testing.assert_allclose(*draws)
+    runs = [
+        ak.general.GAMP(SPARSE, NOISE).run(*data, max_iter=1) for data in [(put(A), put(y)), (A, y)]
+    ]
+    np.testing.assert_allclose(*(run.estimates[-1] for run in runs))
 
 
 def test_either_array_may_be_numpys(put):

@@ -16,7 +16,7 @@ def library() -> Any:
     try:
         import pywt
     except ImportError:
-        raise ImportError("wavelets need PyWavelets: pip install 'ampkit[wavelets]'") from None
+        raise ImportError("wavelets need PyWavelets: pip install PyWavelets") from None
     return pywt
 
 

@@ -18,6 +18,7 @@ from ampkit.general.functions import (
     spectral_solution,
 )
 from ampkit.general.iteration import Run, iterate, spectral_start
+from ampkit.operators import as_operator
 from ampkit.priors import Entrywise
 from ampkit.recovery.preparation import Prepared, prepare
 from ampkit.solvers.spectral_law import Preprocess
@@ -99,7 +100,14 @@ class GAMP:
         return Evolution(*map(np.array, zip(*rows, strict=True)))
 
     def _prepare(self, A: Any, y: Any) -> Prepared:
-        prepared = prepare(A, y, self.prior, self.channel, None, learn=False)
+        prepared = prepare(
+            as_operator(A, checks.array("y", y)).moved(None),
+            y,
+            self.prior,
+            self.channel,
+            None,
+            learn=False,
+        )
         A = prepared.operator
         if prepared.batched:
             raise ValueError(f"y must have shape {A.output_shape}, found {np.shape(y)}")

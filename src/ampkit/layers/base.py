@@ -8,6 +8,7 @@ import numpy as np
 
 from ampkit import checks
 from ampkit.compute import elementwise as ew
+from ampkit.compute.device import fetch
 from ampkit.compute.random import normal
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
@@ -85,7 +86,7 @@ class Layer:
         return f"{type(self).__name__}({self.W.input_shape} -> {self.W.output_shape})"
 
     def sample(self, x: Array, rng: np.random.Generator) -> Array:
-        z = self.W.forward(x.reshape(-1, *grid(self.W.input_shape))) + self.offset
+        z = fetch(self.W.forward(x.reshape(-1, *grid(self.W.input_shape)))) + self.offset
         return self.activation(z) + (
             self.var**0.5 * normal(rng, z.shape, z.dtype) if self.var else 0
         )

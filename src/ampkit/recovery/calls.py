@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ampkit.operators.norms import MOST_CORRELATION
 from ampkit.priors import Prior
 from ampkit.recovery import imaging
 from ampkit.recovery.observers import observer
-from ampkit.recovery.preparation import prepare
+from ampkit.recovery.preparation import Prepared, prepare
 from ampkit.recovery.reporting import build_result, upright_phase
 from ampkit.recovery.selection import solve
 from ampkit.recovery.stacking import Stacking
@@ -34,6 +34,8 @@ from ampkit.solvers.spectral_law import Preprocess
 from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
 
 _is_quiet = ContextVar("is_quiet", default=False)
+
+T = TypeVar("T")
 
 
 def recover(
@@ -113,9 +115,7 @@ def recover(
     checks.choice("solver", solver, ("auto", "gamp", "vamp", "ep"))
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, found {type(callback).__name__}")
-    A = as_operator(A, y := checks.data("y", y))
-    home = A.place or device.place(y)
-    A = A.moved(None) if home and home.is_host_memory else A
+    A, y, home = _placed(A, y)
     watch: Any = callback and (lambda now: callback(delivered(now, home)))
     restated: Stacking | Support | None = None
     if isinstance(A, Stack):
@@ -139,10 +139,8 @@ def recover(
         with observer(prepared, watch, progress) as observe, memory.recycling():
             return build_result(prepared, *run(prepared, solver, settings, start, observe))
 
-    try:
-        result = attempt(A)
-    except device.NeedsHost as obstacle:
-        result = attempt(A.moved(None))
+    result, obstacle = _wherever_possible(attempt, A)
+    if obstacle:
         result = replace(result, reason=f"{result.reason}; it ran on the host, as it {obstacle}")
     # With tol=0 the user asked for a number of iterations, and got it.
     expected = {Status.CONVERGED, Status.MAX_ITER} if tol == 0 else {Status.CONVERGED}
@@ -165,12 +163,25 @@ def spectral(
     a `ConvergenceWarning`.
     """
     checks.instance("channel", channel, Channel, "channels.Magnitude()")
+    A, y, home = _placed(A, y)
     if stacking := Stacking(A, y, mask) if isinstance(A, Stack) else None:
         A, y, mask = stacking.operator, stacking.y, stacking.mask
-    prepared = prepare(A, y, None, channel, mask, learn=False)
+    seed = _seed(rng)
+
+    def attempt(A: Operator) -> tuple[SpectralResult, Array]:
+        return _top_eigenvectors(prepare(A, y, None, channel, mask, learn=False), preprocess, seed)
+
+    (result, status), _ = _wherever_possible(attempt, A)
+    _warn(status, {Status.CONVERGED})
+    return delivered(result if stacking is None else stacking.spectral_result(result), home)
+
+
+def _top_eigenvectors(
+    prepared: Prepared, preprocess: Preprocess | None, seed: int
+) -> tuple[SpectralResult, Array]:
     white = whitened(prepared.operator)
     operator = white or prepared.operator
-    request = Request(preprocess, operator.has_orthogonal_columns, False, _seed(rng))
+    request = Request(preprocess, operator.has_orthogonal_columns, False, seed)
     found = starts.eigenvectors((operator,), prepared.problem, request)
     x = np.concatenate([one.x if white is None else white.signal(one.x) for one in found])
     overlap, eigenvalue = np.array([(one.overlap, one.eigenvalue) for one in found]).T
@@ -178,11 +189,24 @@ def spectral(
     if not operator.has_orthogonal_columns:
         unsuitable = np.broadcast_to(operator.correlation > MOST_CORRELATION, status.shape)
         status[unsuitable], overlap[unsuitable] = Status.UNSUITABLE_MATRIX, 0
-    _warn(status if prepared.batched else status[0], {Status.CONVERGED})
     x = prepared.signal(x * upright_phase(x))
     result = SpectralResult(x, prepared.each(overlap), prepared.each(eigenvalue))
-    result = result if stacking is None else stacking.spectral_result(result)
-    return delivered(result, prepared.operator.place or device.place(y))
+    return result, status if prepared.batched else status[0]
+
+
+def _placed(A: Any, y: Any) -> tuple[Operator, Array, device.Place | None]:
+    """A where it is best solved, y, and the place at which the user expects the result."""
+    A = as_operator(A, y := checks.data("y", y))
+    home = A.place or device.place(y)
+    return A.moved(None) if home and home.is_host_memory else A, y, home
+
+
+def _wherever_possible(attempt: Callable[[Operator], T], A: Operator) -> tuple[T, str]:
+    """The result on A's device or else on the host, and what prevented the former."""
+    try:
+        return attempt(A), ""
+    except device.NeedsHost as obstacle:
+        return attempt(A.moved(None)), str(obstacle)
 
 
 def _damping(damping: Any) -> float | None:

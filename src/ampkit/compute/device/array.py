@@ -37,6 +37,9 @@ class Place:
     def numpy_dtypes(self) -> dict[Any, np.dtype[Any]]:
         return {own: np.dtype(name) for name, own in self._dtypes.items()}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return place, (self.native(np.zeros(1, np.float32)),)  # a namespace cannot be pickled
+
     def __str__(self) -> str:
         return f"{self.xp.__name__.removeprefix('array_api_compat.')} on {self.device}"
 
@@ -85,6 +88,8 @@ def is_foreign(value: Any) -> bool:
 def wrapped(value: Any) -> "DeviceArray":
     import array_api_compat
 
+    if "sparse" in str(getattr(value, "layout", "")):
+        raise TypeError("a sparse tensor must be made dense, or a SciPy sparse matrix")
     value = value.detach() if hasattr(value, "detach") else value  # no gradient passes through
     place = Place(array_api_compat.array_namespace(value), array_api_compat.device(value))
     if value.dtype not in place.numpy_dtypes:  # half precision
@@ -186,6 +191,9 @@ class DeviceArray(NDArrayOperatorsMixin):
     ravel, swapaxes, take = map(_method, (np.ravel, np.swapaxes, np.take))
     transpose = _method(lambda self, *axes: np.transpose(self, axes))
     conj = conjugate = _method(np.conjugate)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return wrapped, (self.data,)
 
     def __getattr__(self, name: str) -> NoReturn:
         refuse(f"uses ndarray.{name}")
