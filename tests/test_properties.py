@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 
 import ampkit as ak
@@ -122,6 +122,23 @@ def cases(draw, **narrowed):
 
 @seeded(60)
 @given(cases())
+@example(
+    Case(
+        7,
+        1,
+        "f",
+        1.0,
+        1.0,
+        "default",
+        channels.Magnitude,
+        "none",
+        "signal",
+        "batch",
+        "auto",
+        True,
+        0,
+    )
+)
 def test_every_result_is_finite_and_repeats_and_leaves_its_input_alone(case):
     x, arguments = case.draw()
     arrays = [value for value in arguments.values() if isinstance(value, np.ndarray)]

@@ -103,7 +103,7 @@ class GaussianMixture(Mixture):
         for place, k in enumerate(self._in_use()):
             share, shift, spread, resolved = averages[4 * place : 4 * place + 4]
             # One imagined entry in each component keeps it from collapsing.
-            weights[k] = (share + 1 / count) * (weights[k] > 0)
+            weights[k] = ew.where(weights[k] > 0, share + 1 / count, weights[k])
             if ew.any_nonzero(variances[k]):
                 # MacKay's update has EM's fixed points, and does not crawl when the data are weak.
                 resolved = resolved + 1 / count
