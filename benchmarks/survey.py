@@ -32,12 +32,36 @@ SPARSE, NOISE = priors.BernoulliGaussian(0.1), channels.Gaussian(1e-4)
 COMPLEX = priors.Gaussian(complex=True)
 WIDE, TALL = (3001, 6007), (8009, 2003)
 
-# name: (a function that returns (the call, one step's floor, the floor's name), why it is slow)
+# Why a row may be over 3 times its floor. The first pattern that its name matches applies.
+REASONS = {
+    "first ever": "Numba compiles the kernels, once",
+    "^Command": "Typer, Rich and Numba take longer to start than the solve",
+    "307 x 53": "Few samples, so three priors are cross-validated: 18 fits",
+    "Regressor, sparse": "Python's share of a step exceeds products that take a millisecond",
+    "Classifier": "X is small enough to be copied, and a step's Python matches its pass",
+    "^AMPRegressor": "Validating and standardising X take passes of their own, in float64",
+    "101 x 211|953 x 1901": "A is in cache, so Python's share of a step dominates",
+    "^Sparse": "GAMP does not settle, so VAMP solves by conjugate gradients: 25 pairs a step",
+    "^Wavelet": "Conjugate gradients for the image and a simulation: 20 to 30 pairs a step",
+    "^Fourier": "A real x under a complex A needs conjugate gradients: 8 pairs a step",
+    "^DCT|^Hadamard": "VAMP takes two pairs a step, and the learned prior costs as much as one",
+    "Custom|Sigmoid": "Adaptive quadrature in NumPy, at microseconds an entry",
+    "counts|read-out": "A 20-node quadrature for each reading, and the spectral start",
+    "^Diffraction": "The spectral start, and a Bessel function for each reading",
+    "PlusNoise|Poisson, intensity": "The spectral start, and a 20-node quadrature for each row",
+    "Poisson": "A quadrature for each row, which the pass cannot vectorise",
+    "Magnitude|Intensity": "The spectral start takes passes that are not counted as steps",
+    "Spectral estimate, batch": "Each problem has its own Lanczos run",
+    "::2": "Rows are not contiguous, so BLAS works on copied chunks, in two passes",
+    "^Prior|^Channel|wide|tall": "Few short steps, of which the model and its learning take half",
+}
+
+# Each name's function returns the call, the floor of one step, and that floor's name.
 ROWS = {}
 
 
-def row(name, build, *args, why="", **options):
-    ROWS[name] = partial(build, *args, **options), why
+def row(name, build, *args, **options):
+    ROWS[name] = partial(build, *args, **options)
 
 
 @cache
@@ -191,9 +215,8 @@ def command(folder, shape, cold=False):
 
 
 def list_shapes():
-    small = "Bookkeeping in Python outweighs a matrix that is in cache"
-    row("Dense, 101 x 211", untold, (101, 211), why=small)
-    row("Dense, 953 x 1901", untold, (953, 1901), why=small)
+    row("Dense, 101 x 211", untold, (101, 211))
+    row("Dense, 953 x 1901", untold, (953, 1901))
     row("Dense, 3001 x 6007", untold, WIDE)
     row("Dense, 3001 x 6007, float32", untold, WIDE, "f")
     row("Dense, 9497 x 18,979, float32", untold, (9497, 18979), "f")
@@ -208,8 +231,8 @@ def list_shapes():
     row("Dense, batch of 7", dense, batch=(7,))
     row("Dense, batch of 61", dense, (1499, 3001), batch=(61,))
     row("Dense, correlated, 499 x 997", correlated, (499, 997))
-    row("Sparse matrix, 10,007 x 20,011, 50 a row", sparse_problem, 10_007, 20_011, 50)
-    row("Sparse matrix, 100,003 x 200,003, 50 a row", sparse_problem, 100_003, 200_003, 50)
+    row("Sparse matrix, 3001 x 6007, 50 a row", sparse_problem, 3001, 6007, 50)
+    row("Sparse matrix, 30,011 x 60,013, 50 a row", sparse_problem, 30_011, 60_013, 50)
 
 
 def list_models():
@@ -283,22 +306,23 @@ def shown(duration):
 
 
 def measure(name):
-    build, why = ROWS[name]
-    call, floor, floor_name = build()
-    start = time.perf_counter()
+    call, floor, floor_name = ROWS[name]()
     result = call()
-    first = time.perf_counter() - start
     steps = int(np.max(getattr(result, "iterations", getattr(result, "n_iter_", 1))))
     in_process = result is not None
-    (ours,) = seconds(call, repeats=3 if first < 0.5 else 1, rest=0.03)
+    (ours,) = seconds(call, repeats=1, rest=0.03)
+    if ours < 0.3:
+        (ours,) = seconds(call, repeats=3, rest=0.03)
     memory = f"{peak_megabytes(call):.3g} MB" if in_process else ""
-    (least,) = seconds(floor, repeats=9 if in_process else 1, rest=0)
+    (least,) = seconds(floor, repeats=5 if in_process else 1, rest=0)
     time.sleep(0.1)  # until the floor's BLAS threads have stopped spinning
-    ratio = ours / (steps * least)
+    least *= steps + hasattr(result, "iterations") + hasattr(result, "n_iter_")  # and the checks
+    ratio = ours / least
     if not np.all(getattr(result, "converged", True)):
         name += " (not converged)"
-    reason = (why or "Unexplained") * (ratio > 3)
-    cells = [name, steps, shown(ours), memory, shown(steps * least), floor_name, f"{ratio:.1f}"]
+    reasons = (why for pattern, why in REASONS.items() if re.search(pattern, name))
+    reason = next(reasons, "Unexplained") if round(ratio, 1) > 3 else ""
+    cells = [name, steps, shown(ours), memory, shown(least), floor_name, f"{ratio:.1f}"]
     return "| " + " | ".join(map(str, [*cells, reason])) + " |"
 
 
