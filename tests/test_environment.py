@@ -15,7 +15,7 @@ from problems import measure
 
 import ampkit as ak
 from ampkit import channels, layers, operators, priors
-from ampkit.compute import jit, threads
+from ampkit.compute import threads
 from ampkit.sklearn import AMPRegressor
 
 SPARSE, NOISE = priors.BernoulliGaussian(0.1), channels.Gaussian(1e-4)
@@ -130,13 +130,10 @@ for pattern, damage in [
     assert compiled(folder) and not compiled(folder), pattern
 (folder / "file").touch()
 assert compiled(folder / "file" / "cache")
+assert not list(Path(jit.__file__).parents[1].rglob("*.nb[ic]")), "the install must not be written"
 """
     environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True, env=environment)
-
-
-def test_kernels_are_not_kept_in_the_install():
-    assert not jit.cache_directory().is_relative_to(ak.__path__[0])
 
 
 HUGE = operators.DCT((2**19,))
