@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ampkit.compute import elementwise as ew
+from ampkit.compute.precision import narrowed_dtype
 from ampkit.compute.random import FIXED_SEED
 from ampkit.compute.types import Array
 from ampkit.general.functions import Checked, Law, OptimalH
@@ -75,8 +76,7 @@ def iterate(
 ) -> Run:
     """`track` names an estimate of mu, or maps the law of u^t to that of x^{t+1}."""
     (f, h), (x, memory, law) = functions, start
-    root, history, single = law.delta**0.5, [], np.finfo(A.dtype).dtype
-    dtype = np.result_type(single, 1j) if law.is_complex else single
+    root, history, dtype = law.delta**0.5, [], narrowed_dtype(x, A)
 
     def product(W: Operator, values: Array) -> Array:
         """In A's precision, while the functions work in double."""
@@ -87,7 +87,7 @@ def iterate(
     mu = {name: [law.mu] for name in ("derivative", "h", "x") if optimal}
     while True:
         estimate, u_law = f(x, law), law_of_u(x, law)
-        rounding = 32 * float(np.finfo(single).eps) * abs(u_law.mu) * law.power**0.5
+        rounding = 32 * ew.epsilon(A) * abs(u_law.mu) * law.power**0.5
         u_law = replace(u_law, sigma=max(u_law.sigma, rounding))
         u = product(A, estimate) - f.slope(x, law) / law.delta * memory
         history.append((x, estimate, u))

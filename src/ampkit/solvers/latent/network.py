@@ -11,6 +11,7 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute import memory
+from ampkit.compute.precision import narrowed, narrowed_dtype
 from ampkit.compute.types import Array
 from ampkit.layers import Layer
 from ampkit.layout import grid
@@ -90,21 +91,20 @@ def single_copy(A: Operator, layers: tuple[Layer, ...]) -> Operator | None:
 
 
 def _product(W: Operator, rows: Array) -> Array:
-    real = np.finfo(W.dtype).dtype
-    rows = rows.astype(np.result_type(real, 1j) if ew.is_complex(rows) else real, copy=False)
-    return W.forward(rows.reshape(-1, *grid(W.input_shape))).reshape(len(rows), -1, W.shape[0])
+    inputs = narrowed(rows, W).reshape(-1, *grid(W.input_shape))
+    return W.forward(inputs).reshape(len(rows), -1, W.shape[0])
 
 
 def across(W: Operator, x: Affine, single: Operator | None = None) -> Affine:
     """W @ x, with the modes sent through W's `single_copy` if it has one."""
-    real, batch, shape = np.finfo(W.dtype).dtype, len(x.mean), grid(W.input_shape)
+    batch, shape = len(x.mean), grid(W.input_shape)
     if single is None:
-        dtype = np.result_type(real, 1j) if ew.is_complex(x.mean) else real
+        dtype = narrowed_dtype(x.mean, W)
         both = _product(W, np.concatenate([x.mean, x.modes], axis=1, dtype=dtype))
         mean, modes = both[:, :1], both[:, 1:]
     else:
         mean, modes = _product(W, x.mean), _product(single, x.modes)
-    rest = W.spread(x.rest.reshape(batch, *shape).astype(real))
+    rest = W.spread(narrowed(x.rest, W).reshape(batch, *shape))
     rest = (np.zeros((batch, *grid(W.output_shape))) + rest).reshape(batch, 1, -1)
     return Affine(mean.astype(np.result_type(mean, float)), modes, rest)
 

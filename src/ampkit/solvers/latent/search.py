@@ -1,17 +1,19 @@
 """Run from several starts, since a network's posterior can have many modes, and pool the runs."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ampkit.compute import elementwise as ew
+from ampkit.compute.precision import narrowed
 from ampkit.compute.random import probe_generator
 from ampkit.compute.tree import evolve, interleave, map_leaves, take
 from ampkit.compute.types import Array
 from ampkit.solvers import loop
-from ampkit.solvers.latent.iteration import LatentState, start, step
+from ampkit.solvers.latent.iteration import step
 from ampkit.solvers.latent.network import modes_size, work
+from ampkit.solvers.latent.starting import start
+from ampkit.solvers.latent.state import LatentState
 from ampkit.solvers.latent.verdict import Run
 from ampkit.solvers.starts import Problem
 from ampkit.solvers.state import Belief, Estimate, Solver
@@ -102,10 +104,8 @@ def _one(outcome: loop.Outcome, k: int) -> loop.Outcome:
     return evolve(rest, history=outcome.history[: outcome.iterations[k] + 1, :, k])
 
 
-def _gathered(outcomes: list[loop.Outcome], real: Any) -> loop.Outcome:
-    def narrowed(values: Array) -> Array:
-        return np.asarray(values, np.result_type(real, 1j) if ew.is_complex(values) else real)[()]
-
+def _gathered(outcomes: list[loop.Outcome], like: Array) -> loop.Outcome:
+    """The outcomes as one batch, in the precision of `like`."""
     history = np.full((max(len(each.history) for each in outcomes), 4, len(outcomes)), np.nan)
     for k, each in enumerate(outcomes):
         history[: len(each.history), :, k] = each.history
@@ -114,7 +114,8 @@ def _gathered(outcomes: list[loop.Outcome], real: Any) -> loop.Outcome:
         for name in ("status", "iterations", "residual", "remaining")
     }
     estimate = interleave([([k], each.estimate) for k, each in enumerate(outcomes)])
-    return loop.Outcome(map_leaves(narrowed, estimate), history=history, **columns)
+    estimate = map_leaves(lambda values: narrowed(np.asarray(values), like)[()], estimate)
+    return loop.Outcome(estimate, history=history, **columns)
 
 
 def _widened(solver: Solver, problem: Problem, attempt: int) -> Problem:
@@ -167,4 +168,4 @@ def run(
     groups = np.split(np.arange(problem.batch), range(size, problem.batch, size))
     with np.errstate(all="ignore"):  # a run that diverged is still judged
         outcomes = [each for group in groups for each in solve(group)]
-    return _gathered(outcomes, problem.power.dtype)
+    return _gathered(outcomes, problem.power)

@@ -18,7 +18,7 @@ from ampkit.solvers.state import Belief
 from ampkit.solvers.status import Status
 
 _MOST_UNSEEN = 2.5  # the error of x, over what the error of z implies
-_MOST_UNSEEN_IN_A_PROOF = 4  # wrong modes that explain y were met only above 5
+_MOST_UNSEEN_IN_A_PROOF = 4  # a wrong mode that explains y has 5 or more
 _SPARE = 15  # measurements beyond twice the degrees of freedom, for a fit to mean much
 _DRAWS = 48
 _MOST_DEVIATIONS, _SKEW = 3.7, 10  # chance passes these about once in a thousand runs

@@ -9,6 +9,7 @@ import numpy as np
 
 from ampkit.compute import covariance as cov
 from ampkit.compute import elementwise as ew
+from ampkit.compute.precision import narrowed
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.layers import Layer
@@ -16,7 +17,7 @@ from ampkit.layout import regrid
 from ampkit.operators import Operator
 from ampkit.priors.rows import RowGaussian, RowPosterior, RowPrior
 from ampkit.solvers.gamp import through_layer
-from ampkit.solvers.rows.state import RowState, by_column, narrowed
+from ampkit.solvers.rows.state import RowState, by_column
 from ampkit.solvers.state import Belief, Link, Solver
 from ampkit.solvers.step import damp, total_message
 

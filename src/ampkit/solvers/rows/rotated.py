@@ -11,10 +11,11 @@ import numpy as np
 from ampkit.channels import Channel
 from ampkit.compute import covariance as cov
 from ampkit.compute import elementwise as ew
+from ampkit.compute.precision import narrowed
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.solvers.residuals import consult
-from ampkit.solvers.rows.state import RowState, by_column, narrowed
+from ampkit.solvers.rows.state import RowState, by_column
 from ampkit.solvers.state import Belief, Link, Readings, Solver
 from ampkit.solvers.step import total_message
 
@@ -98,8 +99,7 @@ def _denoise(state: RowState) -> tuple[RowState, Belief]:
     sizes = np.maximum(sizes, 1e-150)
     scale = sizes[:, None, None]
     posterior = prior.posterior(basis * sizes, field * scale, precision * scale**2, wary=False)
-    moments = (narrowed(v, field) for v in posterior.moments(np.diag(sizes)))
-    x, var = moments
+    x, var = (narrowed(v, field) for v in posterior.moments(np.diag(sizes)))
     signal = turned = Belief(x, var, field, precision)
     if state.basis is not None:
         x, var = (narrowed(v, field) for v in posterior.moments())

@@ -6,10 +6,11 @@ import numpy as np
 
 from ampkit.compute import covariance as cov
 from ampkit.compute import elementwise as ew
+from ampkit.compute.precision import narrowed
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.priors.rows import RowPrior
-from ampkit.solvers.rows.state import RowState, by_column, narrowed
+from ampkit.solvers.rows.state import RowState, by_column
 from ampkit.solvers.state import Solver, State
 
 

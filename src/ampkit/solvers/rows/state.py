@@ -76,9 +76,3 @@ def by_column(values: Array, columns: int) -> Array:
     if np.ndim(values):
         values = values.sum(axis=(1, 2), dtype=float) / values[0].size
     return np.full(columns, values, float)
-
-
-def narrowed(values: Array, like: Array) -> Array:
-    """`values` in the precision of `like`."""
-    real = np.finfo(like.dtype).dtype
-    return values.astype(np.result_type(real, 1j) if values.dtype.kind == "c" else real, copy=False)
