@@ -283,3 +283,11 @@ def test_functions_of_entrywise_priors_refuse_rows():
     for call in (ak.check_prior, lambda prior: ak.theory.mmse(prior, 1.0)):
         with pytest.raises(TypeError, match=r"prior.*RowSparse"):
             call(UNEQUAL)
+
+
+def test_state_evolution_warns_if_it_has_not_settled(monkeypatch):
+    monkeypatch.setattr("ampkit.theory.trajectories._MAX_ITER", 2)
+    with pytest.warns(ak.ConvergenceWarning, match="not settled in 2 steps") as caught:
+        run = ak.state_evolution(priors.RowSparse(0.1, CORRELATED), NOISY, 0.3)
+    assert not run.converged
+    assert caught[0].filename == __file__

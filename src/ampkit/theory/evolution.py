@@ -2,9 +2,8 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,6 @@ from ampkit.operators import Coupling
 from ampkit.priors import Prior
 from ampkit.priors.rows import RowPrior
 from ampkit.solvers.spectral_law import Preprocess
-from ampkit.solvers.status import ConvergenceWarning
 from ampkit.theory import recursions
 from ampkit.theory.ensembles import Ensemble, Independent, Unitary, as_ensemble
 from ampkit.theory.mismatch.recursion import Step, follow, mismatched_gamp
@@ -28,30 +26,9 @@ from ampkit.theory.row_entry import by_entry, is_isotropic
 from ampkit.theory.rows import row_covariances
 from ampkit.theory.scalar import information, quadrature_error, report_inaccuracy, spectral_law
 from ampkit.theory.stack import Stack
+from ampkit.theory.trajectories import Trajectory, settle, side_by_side, warn_if_unsettled
 
-_MAX_ITER = 20_000
-_TOLERANCE = 1e-8  # on the relative distance to the fixed point
 _INFORMED = 1e-10
-
-
-@dataclass(frozen=True, eq=False)
-class Trajectory:
-    """Entry t describes iterate t of ``recover(..., learn=False, damping=0)``; 0 is the start.
-
-    If delta was an array, its axes come last in every field.
-    """
-
-    mse: Array
-    overlap: Array  # squared correlation of the iterate with the signal
-    layer_mse: Array  # by iteration and layer, latent first; the last column is mse
-    block_mse: Array  # by iteration and column block of a coupling; their mean is mse
-    converged: Any  # whether the last entry is the fixed point
-    claimed_mse: Array = None  # the solver's own estimate of mse, wrong under a wrong model
-    error_covariance: Array = None  # under a prior over rows: by iteration, the q x q E[e e^H]
-
-    def __post_init__(self) -> None:
-        if self.claimed_mse is None:
-            object.__setattr__(self, "claimed_mse", self.mse)
 
 
 def state_evolution(
@@ -111,24 +88,8 @@ def state_evolution(
     if prior.rows is not None:
         options = {"ensemble": ensemble, "solver": solver, "init": init, "preprocess": preprocess}
         return _of_rows(prior, prior.rows, channel, delta, max_iter, options)
-    coupling = Coupling([[1]], 1)
-    if isinstance(ensemble, Coupling):
-        coupling, ensemble, solvers = ensemble, Independent(), ["gamp"]
-        if prior.parts[1]:
-            raise ValueError("a coupling needs an entrywise prior, found a Network")
-    else:
-        ensemble = as_ensemble(ensemble)
-        solvers = ["gamp", "vamp"] if isinstance(ensemble, Independent) else ["vamp"]
-    if prior.parts[1] and (solver == "vamp" or "gamp" not in solvers):
-        raise ValueError("a Network has a state evolution only for GAMP on an iid matrix")
-    if checks.choice("solver for this ensemble", solver, ["auto", *solvers]) == "auto":
-        solver = solvers[0]
-    checks.choice("init", init, ("auto", "prior", "spectral", "informed"))
-    if init == "auto":
-        init = "spectral" if channel.is_symmetric else "prior"
-    if preprocess is not None and init != "spectral":
-        raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
-
+    ensemble, coupling, solver = _matrix_and_solver(prior, ensemble, solver)
+    init = _start_name(init, channel, preprocess)
     if init == "spectral" and (
         coupling.profile.size > 1 or not isinstance(ensemble, Independent | Unitary)
     ):
@@ -164,60 +125,56 @@ def state_evolution(
             steps = recursions.gamp(stack, psi, coupling, deltas, errors)
         else:
             steps = recursions.vamp(stack, psi, ensemble, deltas, errors, precision)
-        return _follow(steps, stack.power, max_iter)
+        return settle(steps, stack.power, max_iter)
 
-    path, converged = _side_by_side(
-        [run(part) for part in deltas.reshape(1 if together else deltas.size, -1)]
-    )
+    runs = [run(part) for part in deltas.reshape(1 if together else deltas.size, -1)]
+    path, converged = side_by_side(runs, deltas)
     if not together:
-        _check_quadrature(stack, psi, path, (prior, channel))
-    if max_iter is None and not converged.all():
-        warnings.warn(
-            f"State evolution has not settled in {_MAX_ITER} steps: delta = "
-            f"{deltas.flat[converged.argmin()]:g} is next to a threshold. "
-            "theory.fixed_points gives the limit.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    path = path.reshape(path.shape[:-1] + deltas.shape)
+        _check_quadrature(stack, psi, path.reshape(*path.shape[:3], -1), (prior, channel))
+    if max_iter is None:
+        warn_if_unsettled(converged, deltas, "theory.fixed_points gives the limit.", stacklevel=2)
     mse = path[:, :, -1].mean(axis=1)
     overlap = np.maximum(1 - mse / stack.power, 0)
-    converged = converged.reshape(deltas.shape) if deltas.ndim else converged.item()
     return Trajectory(mse, overlap, path.mean(axis=1), path[:, :, -1], converged)
+
+
+def _matrix_and_solver(
+    prior: Prior, ensemble: Ensemble | Coupling | str | None, solver: str
+) -> tuple[Ensemble, Coupling, str]:
+    """A plain ensemble is a coupling of one block."""
+    coupling = Coupling([[1]], 1)
+    if isinstance(ensemble, Coupling):
+        coupling, ensemble, solvers = ensemble, Independent(), ["gamp"]
+        if prior.parts[1]:
+            raise ValueError("a coupling needs an entrywise prior, found a Network")
+    else:
+        ensemble = as_ensemble(ensemble)
+        solvers = ["gamp", "vamp"] if isinstance(ensemble, Independent) else ["vamp"]
+    if prior.parts[1] and (solver == "vamp" or "gamp" not in solvers):
+        raise ValueError("a Network has a state evolution only for GAMP on an iid matrix")
+    if checks.choice("solver for this ensemble", solver, ["auto", *solvers]) == "auto":
+        solver = solvers[0]
+    return ensemble, coupling, solver
+
+
+def _start_name(init: str, channel: Channel, preprocess: Preprocess | None) -> str:
+    checks.choice("init", init, ("auto", "prior", "spectral", "informed"))
+    if init == "auto":
+        init = "spectral" if channel.is_symmetric else "prior"
+    if preprocess is not None and init != "spectral":
+        raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
+    return init
 
 
 def _mismatched(
     steps: Callable[[float], Iterator[Step]], delta: Any, max_iter: int | None
 ) -> Trajectory:
     deltas = checks.positive("delta", delta)
-    path, converged = _side_by_side([follow(steps(one), max_iter) for one in deltas.flat])
-    errors, claims, overlaps = path.reshape(path.shape[:-1] + deltas.shape).swapaxes(0, 1)
-    converged = converged.reshape(deltas.shape) if deltas.ndim else converged.item()
+    path, converged = side_by_side([follow(steps(one), max_iter) for one in deltas.flat], deltas)
+    errors, claims, overlaps = path.swapaxes(0, 1)
     return Trajectory(
         errors[:, -1], overlaps[:, -1], errors, errors[:, -1:], converged, claims[:, -1]
     )
-
-
-def _follow(tables: Iterator[Array], power: float, max_iter: int | None) -> tuple[Array, Array]:
-    """Errors by iteration, block, layer and delta, and whether the last are fixed points."""
-    steps = _MAX_ITER if max_iter is None else checks.count("max_iter", max_iter, least=0)
-    path = [next(tables)]
-    converged, change = np.zeros(path[0].shape[-1], bool), 0.0
-    while len(path) <= steps and not (max_iter is None and converged.all()):
-        old, new = path[-1], next(tables)
-        path.append(new)
-        previous, change = change, (np.abs(new - old) / (new + EXACT**2 * power)).max(axis=(0, 1))
-        # Near a threshold the steps are tiny for a long time: extrapolate those still to come.
-        converged |= (change * previous < _TOLERANCE * (previous - change)) | (change <= 1e-12)
-        converged |= np.maximum(old[:, -1], new[:, -1]).max(axis=0) < EXACT * power
-    return np.array(path), converged
-
-
-def _side_by_side(runs: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Paths joined along their last axis. Those that end early keep their last value."""
-    times = np.arange(max(len(path) for path, _ in runs))
-    paths = [path.take(times, axis=0, mode="clip") for path, _ in runs]
-    return np.concatenate(paths, axis=-1), np.concatenate([converged for _, converged in runs])
 
 
 def _check_quadrature(
@@ -259,13 +216,13 @@ def _of_rows(
     def run(delta: float) -> tuple[Array, Array]:
         steps, again = itertools.tee(row_covariances(prior, channel, delta))
         by_column = (np.einsum("kii->ik", step).real[..., None] for step in steps)
-        path, converged = _follow(by_column, power, max_iter)
+        path, converged = settle(by_column, power, max_iter)
         return np.array(list(itertools.islice(again, len(path))))[..., None], converged
 
-    path, converged = _side_by_side([run(each) for each in deltas.ravel().tolist()])
-    path = path.reshape(path.shape[:-1] + deltas.shape)
+    path, converged = side_by_side([run(each) for each in deltas.ravel().tolist()], deltas)
+    if max_iter is None:
+        warn_if_unsettled(converged, deltas, "A larger max_iter goes further.", stacklevel=3)
     errors = np.einsum("tkii...->tk...", path).real / len(rows.covariance)
-    mse, settled = errors[:, -1], converged.reshape(deltas.shape)
+    mse = errors[:, -1]
     overlap = np.maximum(1 - mse / power, 0)
-    settled = settled if deltas.ndim else settled.item()
-    return Trajectory(mse, overlap, errors, mse[:, None], settled, error_covariance=path[:, -1])
+    return Trajectory(mse, overlap, errors, mse[:, None], converged, error_covariance=path[:, -1])

@@ -89,9 +89,8 @@ class _ChannelNoise:
         var = np.maximum(var, _LEAST * power)
         pairs = zip(var, power, strict=True)
         gains = np.array([information(channel, *pair, self.is_complex) for pair in pairs])
-        if np.allclose(
-            gains * (var + channel.var), 1, 0, 1e-6
-        ):  # only Gaussian noise tells so much
+        # Only Gaussian noise tells so much.
+        if np.allclose(gains * (var + channel.var), 1, 0, 1e-6):
             return (cov.with_variances(error, var) + channel.var * np.eye(len(var))) / self.delta
         # A sample jumps as the moments move, which would keep the recursion from ever settling.
         if np.any(np.abs(error - self.sampled_at) > _RESAMPLE * np.sqrt(np.outer(var, var))):

@@ -37,10 +37,8 @@ class _Stage:
 
     def step(self, input_error: float, precision: float) -> tuple[float, float]:
         """The precision that is sent to the input, and the output's error."""
-        layer, var = (
-            self.layer,
-            min(max(self.gain * input_error, _TINY * self.z_power), self.z_power),
-        )
+        layer = self.layer
+        var = min(max(self.gain * input_error, _TINY * self.z_power), self.z_power)
         precision = min(max(precision, 1e-10 / self.power), 1 / (_TINY * self.power))
         through = precision / (1 + precision * layer.var)
         curvature = error = 0.0
