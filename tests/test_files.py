@@ -244,3 +244,10 @@ def test_writing_is_atomic_and_keeps_links_and_permissions():
     assert os.stat("x.csv").st_mode & 0o777 == 0o600
     with pytest.raises(ValueError, match="another output"):
         atomic.check_targets([Path("new.npy"), Path.cwd() / "new.npy"])
+
+
+@pytest.mark.parametrize("name", ["file", "allow_pickle"])
+def test_an_npz_member_may_be_named_like_an_argument_of_savez(name):
+    files.write("x.npz", M, name)
+    with np.load("x.npz") as archive:
+        np.testing.assert_array_equal(archive[name], M)

@@ -26,7 +26,7 @@ _PUBLIC: dict[str, Any] = {
 _ALGEBRA: dict[str, Any] = {
     "adjoint": lambda of: of.H,
     "multiple": lambda of, factor: factor * of,
-    "product": lambda left, right: operator.matmul(left, right),
+    "product": lambda left, right: left @ right,
 }
 _NAMES = {kind: name for name, kind in _PUBLIC.items()} | {
     algebra.Adjoint: "adjoint",

@@ -42,9 +42,9 @@ def is_text(path: Path) -> bool:
 def split(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """FILE:KEY as (FILE, KEY). A colon may also belong to either."""
     source = os.fspath(source)
-    for end in [len(source), *(k for k, letter in enumerate(source) if letter == ":")][::-1]:
-        path = Path(source[:end]).expanduser()
-        if os.path.isfile(path) and not (end < len(source) and os.path.isfile(source)):
+    colons = [k for k, letter in enumerate(source) if letter == ":"]
+    for end in [len(source), *reversed(colons)]:  # the longest name of a file wins
+        if os.path.isfile(path := Path(source[:end]).expanduser()):
             return path, source[end + 1 :].lstrip("/") or None
     found = "a folder" if os.path.isdir(source) else "no such file"
     raise FileNotFoundError(f"cannot read {source}: found {found}")

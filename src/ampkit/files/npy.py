@@ -45,6 +45,11 @@ def read_member(archive: "ZipFile", name: str) -> Array:
         return npy.read_array(file, allow_pickle=False)
 
 
+def write_member(archive: "ZipFile", name: str, values: Array) -> None:
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+        npy.write_array(file, values, allow_pickle=False)
+
+
 def members(archive: "ZipFile") -> Catalogue:
     found = {}
     for name in (name[:-4] for name in archive.namelist() if name.endswith(".npy")):
@@ -76,4 +81,8 @@ def write_npy(file: IO[bytes], values: Array, name: str) -> None:
 
 
 def write_npz(file: IO[bytes], values: Array, name: str) -> None:
-    np.savez(file, **{name: values})
+    """np.savez would take the names "file" and "allow_pickle" for its own arguments."""
+    from zipfile import ZipFile
+
+    with ZipFile(file, "w") as archive:
+        write_member(archive, name, values)

@@ -63,8 +63,7 @@ class _Encoder:
     def store(self, values: Any, name: str) -> str:
         if id(values) not in self.stored:
             self.stored[id(values)] = name, values
-            with self.archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.lib.format.write_array(file, values, allow_pickle=False)
+            npy.write_member(self.archive, name, values)
         return self.stored[id(values)][0]
 
 

@@ -192,6 +192,10 @@ class _Table:
             )
         return mark == ","
 
+    def refuse_gap(self, line: int, column: int) -> NoReturn:
+        cause = f"line {line}, column {column} has no value"
+        self.refuse(cause, {"missing=True": "if none was measured"})
+
     def explain_failure(self, index: bool, comma: bool, error: ValueError) -> NoReturn:
         top, width = self.lines[0][0], len(self.cells(self.lines[0][1]))
         heading = {f"skip={top}": f"if the table starts below line {top}"}
@@ -200,7 +204,7 @@ class _Table:
             for column, cell in enumerate(cells[index:], 1 + index):
                 where = f"line {number}, column {column}"
                 if _MISSING.fullmatch(cell) and not self.settings.missing:
-                    self.refuse(f"{where} has no value", {"missing=True": "if none was measured"})
+                    self.refuse_gap(number, column)
                 if not (_NUMBER.fullmatch(cell) or _MISSING.fullmatch(cell)):
                     choices = dict(heading) if number == top else {}
                     if column == 1 and len(cells) > 1:
@@ -222,8 +226,7 @@ class _Table:
         rows = self.sample()
         index, (top, first) = self.has_index(rows), self.lines[0]
         if self.lacks_named_cells(first) and not self.settings.missing:
-            where = f"line {top}, column {len(self.names)}"
-            self.refuse(f"{where} has no value", {"missing=True": "if none was measured"})
+            self.refuse_gap(top, len(self.names))
         comma = self.has_decimal_comma([cell for row in rows for cell in row[index:]])
         mark, lines = self.delimiter, [line for _, line in self.lines]
         if comma or self.settings.missing or any('"' in line for line in lines):
