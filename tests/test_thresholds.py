@@ -219,3 +219,9 @@ def test_command_explains_bad_input(arguments, message):
     result = run(*arguments)
     assert result.exit_code == 2
     assert message in result.output
+
+
+def test_command_reads_a_negative_infinity():
+    result = run("--channel", "clipped:low=-inf,high=1,var=0.01")
+    assert result.exit_code == 0
+    assert repr(channels.Clipped(high=1, var=0.01)) in result.output

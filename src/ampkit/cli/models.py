@@ -29,10 +29,15 @@ def _builders(module: ModuleType) -> dict[str, Callable[..., Any]]:
     return found
 
 
+class _Words(ast.NodeTransformer):
+    """Makes a constant of each bare word, also after a sign or in a list."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(_WORDS.get(node.id.lower(), node.id))
+
+
 def _literal(node: ast.expr) -> Any:
-    if isinstance(node, ast.Name):
-        return _WORDS.get(node.id.lower(), node.id)
-    return ast.literal_eval(node)
+    return ast.literal_eval(_Words().visit(node))
 
 
 def _build(module: ModuleType, text: str) -> Any:

@@ -65,6 +65,10 @@ def _plain(value: Any) -> Any:
     return {"model": model.name, **_plain(model.arguments | model.learned)}
 
 
+def strict_json(value: Any) -> str:
+    return json.dumps(_plain(value), indent=2)
+
+
 def as_json(fit: Result, x: Array) -> str:
     names = ("status", "iterations", "solver", "reason", "predicted_mse", "prior", "channel")
     summary = {
@@ -75,7 +79,7 @@ def as_json(fit: Result, x: Array) -> str:
         "dtype": x.dtype.name,
         "doubts": doubts(fit),
     }
-    return json.dumps(_plain(summary), indent=2) + "\n"
+    return strict_json(summary) + "\n"
 
 
 def as_picture(fit: Result, x: Array, var: Array, is_image: bool) -> "Figure":

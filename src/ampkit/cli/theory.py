@@ -1,8 +1,6 @@
 """`ampkit theory`."""
 
 import dataclasses
-import json
-import math
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +8,7 @@ import typer
 from ampkit import channels, priors
 from ampkit import theory as predictions
 from ampkit.cli.models import ChannelOption, PriorOption
+from ampkit.cli.report import strict_json
 
 _THRESHOLDS = {
     "weak": "below it, AMP does no better than the prior's mean",
@@ -75,8 +74,7 @@ def theory(
             rows = [dict(zip(_COLUMNS, values, strict=True)) for values in columns]
     except (TypeError, ValueError) as error:
         raise typer.BadParameter(str(error)) from None
-    if as_json:  # which has no infinity
-        finite = [{k: v if math.isfinite(v) else None for k, v in row.items()} for row in rows]
-        typer.echo(json.dumps({"thresholds": thresholds, "errors": finite}, indent=2))
+    if as_json:
+        typer.echo(strict_json({"thresholds": thresholds, "errors": rows}))
     else:
         typer.echo(f"{model[0]!r} through {model[1]!r}\n\n{_table(thresholds, rows)}")
