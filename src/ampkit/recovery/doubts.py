@@ -129,16 +129,21 @@ def _swap_doubt(A: Operator, signal: Belief) -> Array:
     return (moved / norms**2).reshape(signal.x.shape).astype(signal.x.real.dtype)
 
 
-def _without_runaways(A: Operator, problem: Problem, outcome: Outcome) -> Outcome:
+def _without_runaways(solver: Solver, problem: Problem, outcome: Outcome) -> Outcome:
     """An unfinished x that explains y far worse than 0 does has diverged, and gives way to 0."""
-    estimate, unfinished = outcome.estimate, outcome.status != Status.CONVERGED
+    A, estimate, unfinished = solver.operator, outcome.estimate, outcome.status != Status.CONVERGED
+    if not solver.reestimates:  # the textbook's iterates were asked for, whatever they are
+        unfinished &= outcome.status != Status.MAX_ITER
     if not unfinished.any():
         return outcome
     signal, observed = estimate.signal, problem.readings.observed
     with np.errstate(all="ignore"):
+        size = ew.average(ew.abs2(signal.x)) * A.gain / problem.power
+        if np.all(size <= _RUNAWAY**0.5):  # which spares a pass over A
+            return outcome
         squares = ew.abs2(A.forward(signal.x)) * (1 if observed is None else observed)
         sane = ew.average(squares) <= _RUNAWAY * (problem.power + estimate.channel.var)
-        sane &= ew.average(ew.abs2(signal.x)) * A.gain <= _UNSEEN_RUNAWAY * problem.power
+        sane &= size <= _UNSEEN_RUNAWAY
     if not np.any(lost := unfinished[:, None, None] & ~sane):
         return outcome
     signal = map_leaves(lambda values: np.where(lost, 0, values), signal)
@@ -151,7 +156,7 @@ def weigh(
     solver: Solver, problem: Problem, outcome: Outcome, start_overlap: Array | None
 ) -> Outcome:
     """The outcome with each problem's final status, and variances that can be defended."""
-    outcome = _without_runaways(solver.operator, problem, outcome)
+    outcome = _without_runaways(solver, problem, outcome)
     A, estimate, status = solver.operator, outcome.estimate, outcome.status.copy()
     signal, power = estimate.signal, problem.power / A.gain
     fitted = A.shape[1] * ew.average(signal.var * signal.precision)
