@@ -29,10 +29,8 @@ def move(target, at, target_step, source, start, source_step, count, width):
             for j in range(uint64(width)):
                 to[j] = of[j]
 
-def kernel(flat, starts, step, width, size, inverse, taps):
+def kernel(starts, given, found, flat, step, width, size, inverse, taps):
     half, reach = size // 2, taps.shape[2] // 2
-    given = np.empty((2, (half + 2 * reach) * width), flat.dtype)
-    found = np.empty((2, half * width), flat.dtype)
     mixed, apart = (step, 2 * step, 2 * half * step), ((size - half) * step, step, half * step)
     source, target = (apart, mixed) if inverse else (mixed, apart)
     for start in starts:
@@ -92,5 +90,7 @@ def transform(values: Array, region: Shape, axis: int, filters: Filters, inverse
     width = values.itemsize // flat.itemsize * (1 if axis == len(region) else region[-1])
     starts, taps = _lines(sizes, steps, axis), _polyphase(filters, inverse, flat.dtype)
     parts = threads.split(len(starts), threads.count() if math.prod(sizes) >= MIN_ENTRIES else 1)
-    jobs = [(flat, starts[a:b], steps[axis], width, sizes[axis], inverse, taps) for a, b in parts]
+    half, shared = sizes[axis] // 2, (flat, steps[axis], width, sizes[axis], inverse, taps)
+    scratch = [(2, length * width) for length in (half + taps.shape[2] - 1, half)]
+    jobs = [(starts[a:b], *(np.empty(s, flat.dtype) for s in scratch), *shared) for a, b in parts]
     jit.run(_source(taps.shape[2]), jobs)
