@@ -27,19 +27,21 @@ def as_finished(
         with joblib.parallel_config(backend="dask", n_jobs=-1):
             yield from as_finished(function, calls, jobs)
         return
-    workers = min(joblib.effective_n_jobs(jobs or configured or -1), len(calls))
+    jobs = jobs or configured or -1
+    workers = min(joblib.effective_n_jobs(jobs), len(calls))
     one_thread = workers > 1 and not isinstance(backend, LokyBackend)
     if isinstance(backend, LokyBackend):
         # Otherwise every worker would inherit the whole of an OMP_NUM_THREADS that is set here.
         share = max(1, min(threads.count(), joblib.cpu_count() // workers))
         backend = LokyBackend(nesting_level=backend.nesting_level, inner_max_num_threads=share)
+        jobs = workers  # so that no process is started only to idle
     elif not backend.supports_return_generator:
         yield from _in_rounds(function, calls, workers)
         return
     # One call to a batch, or a finished result would wait for the rest of its batch. Large arrays
     # are copied, since read-only maps would make a trial depend on the number of workers.
     yield from joblib.Parallel(
-        workers if isinstance(backend, LokyBackend) else jobs or configured or -1,
+        jobs,
         backend,
         return_as="generator_unordered",
         batch_size=1,

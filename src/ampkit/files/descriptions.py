@@ -114,13 +114,14 @@ def describe(model: Any) -> Described:
         source = sources.get(name, name)
         return source(model) if callable(source) else operator.attrgetter(source)(model)
 
-    if kind in _NAMES and kind is not operators.FromFunctions:
-        names = list(inspect.signature(_builder(_NAMES[kind])).parameters)
+    public_name = "code" if kind is operators.FromFunctions else _NAMES.get(kind, "code")
+    if public_name != "code":
+        names = list(inspect.signature(_builder(public_name)).parameters)
     else:
         shapes = ["input_shape", "output_shape"] if isinstance(model, operators.Operator) else []
         names, sources = list(getattr(model, "__dataclass_fields__", shapes)), {}
     return Described(
-        "code" if kind is operators.FromFunctions else _NAMES.get(kind, "code"),
+        public_name,
         repr(model),
         {name: argument(name) for name in names},
         {name: getattr(model, name) for name in getattr(model, "learnable", ())},

@@ -24,7 +24,13 @@ from ampkit.theory.recursions import EXACT
 from ampkit.theory.responses import ChannelResponse, PriorResponse
 from ampkit.theory.row_entry import by_entry, is_isotropic
 from ampkit.theory.rows import row_covariances
-from ampkit.theory.scalar import information, quadrature_error, report_inaccuracy, spectral_law
+from ampkit.theory.scalar import (
+    information,
+    quadrature_error,
+    report_inaccuracy,
+    spectral_law,
+    starts_spectral,
+)
 from ampkit.theory.stack import Stack
 from ampkit.theory.trajectories import Trajectory, settle, side_by_side, warn_if_unsettled
 
@@ -89,8 +95,9 @@ def state_evolution(
         options = {"ensemble": ensemble, "solver": solver, "init": init, "preprocess": preprocess}
         return _of_rows(prior, prior.rows, channel, delta, max_iter, options)
     ensemble, coupling, solver = _matrix_and_solver(prior, ensemble, solver)
-    init = _start_name(init, channel, preprocess)
-    if init == "spectral" and (
+    checks.choice("init", init, ("auto", "prior", "spectral", "informed"))
+    is_spectral = starts_spectral(init, channel, preprocess)
+    if is_spectral and (
         coupling.profile.size > 1 or not isinstance(ensemble, Independent | Unitary)
     ):
         raise ValueError("the spectral start has a theory only for iid and unitary ensembles")
@@ -108,7 +115,7 @@ def state_evolution(
 
     def start(delta: float) -> float:
         """The precision of the first message to x."""
-        if init != "spectral":
+        if not is_spectral:
             return 1 / (_INFORMED * stack.power) if init == "informed" else 0.0
         rows, unitary = float(ensemble.rows(delta)), isinstance(ensemble, Unitary)
         overlap = spectral_law(
@@ -157,15 +164,6 @@ def _matrix_and_solver(
     return ensemble, coupling, solver
 
 
-def _start_name(init: str, channel: Channel, preprocess: Preprocess | None) -> str:
-    checks.choice("init", init, ("auto", "prior", "spectral", "informed"))
-    if init == "auto":
-        init = "spectral" if channel.is_symmetric else "prior"
-    if preprocess is not None and init != "spectral":
-        raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
-    return init
-
-
 def _mismatched(
     steps: Callable[[float], Iterator[Step]], delta: Any, max_iter: int | None
 ) -> Trajectory:
@@ -211,7 +209,7 @@ def _of_rows(
                 "correlated or unequal columns have a state evolution only for GAMP on an iid "
                 f"matrix from init='prior', found {name}={value!r}"
             )
-    deltas, power = Independent().checked(delta), float(prior.power)
+    deltas, power = checks.positive("delta", delta), float(prior.power)
 
     def run(delta: float) -> tuple[Array, Array]:
         steps, again = itertools.tee(row_covariances(prior, channel, delta))

@@ -19,10 +19,9 @@ from ampkit.layers import Layer
 from ampkit.priors import Gaussian, Prior
 from ampkit.priors.rows import RowPrior
 from ampkit.theory.scalar import information
-from ampkit.theory.stack import Stack
+from ampkit.theory.stack import LEAST_VARIANCE, Stack
 
 _POINTS, _DIRECTIONS = 2**15, 2**11
-_LEAST = 1e-26  # of a power: the least variance that float64 can resolve
 _RESAMPLE = 0.01  # the relative change in the error that calls for a new sample
 _SINGULAR = 1e-13  # the least eigenvalue of a correlation matrix
 
@@ -86,7 +85,7 @@ class _ChannelNoise:
     def __call__(self, moments: Array) -> Array:
         channel, (known, var) = self.channel, np.split(moments.diagonal().real, 2)
         power, error = np.maximum(known, 0) + var, moments[len(var) :, len(var) :]
-        var = np.maximum(var, _LEAST * power)
+        var = np.maximum(var, LEAST_VARIANCE * power)
         pairs = zip(var, power, strict=True)
         gains = np.array([information(channel, *pair, self.is_complex) for pair in pairs])
         # Only Gaussian noise tells so much.
@@ -112,7 +111,7 @@ def _through(layer: Layer, moments: Array, noise: Array) -> tuple[Array, Array]:
     if noise is None:
         mean = x.mean(axis=1, keepdims=True) + 0 * x
         return None, cov.second_moment(np.concatenate([mean, x - mean]))
-    var = np.maximum(ew.abs2(error).mean(axis=1, keepdims=True), _LEAST * ew.abs2(p).max())
+    var = np.maximum(ew.abs2(error).mean(axis=1, keepdims=True), LEAST_VARIANCE * ew.abs2(p).max())
     precision = 1 / noise.diagonal()[:, None]
     r = x + cov.root(noise) @ message_noise
     scores, _, mean, _ = layer.posterior(p, var, r * precision, precision)
@@ -165,7 +164,7 @@ def _nonlinear(latent: RowPrior, apart: Prior, channel: Channel, delta: float) -
         variances = np.array([stack.descend(*heard) for stack, *heard in columns]).T
         for k, layer in reversed(list(enumerate(layers))):
             noise, moments[k + 1] = _through(layer, moments[k], noise)
-        gains = np.maximum(1 / variances[0] - 1 / powers, _LEAST / powers)
+        gains = np.maximum(1 / variances[0] - 1 / powers, LEAST_VARIANCE / powers)
         error = _latent_error(latent, cov.with_variances(noise, 1 / gains))
         moments[0], variances[0] = _bayes_moments(second, error), error.diagonal()
 

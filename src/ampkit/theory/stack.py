@@ -11,7 +11,7 @@ from ampkit.priors import Prior
 from ampkit.theory.scalar import mmse
 
 _BIAS_GROUPS = 12
-_TINY = 1e-26  # of a layer's power: the least variance that float64 can resolve
+LEAST_VARIANCE = 1e-26  # of a power: the least variance that float64 can resolve
 
 
 def _bias_groups(layer: Layer) -> list[tuple[float, Array, float]]:
@@ -38,8 +38,8 @@ class _Stage:
     def step(self, input_error: float, precision: float) -> tuple[float, float]:
         """The precision that is sent to the input, and the output's error."""
         layer = self.layer
-        var = min(max(self.gain * input_error, _TINY * self.z_power), self.z_power)
-        precision = min(max(precision, 1e-10 / self.power), 1 / (_TINY * self.power))
+        var = min(max(self.gain * input_error, LEAST_VARIANCE * self.z_power), self.z_power)
+        precision = min(max(precision, 1e-10 / self.power), 1 / (LEAST_VARIANCE * self.power))
         through = precision / (1 + precision * layer.var)
         curvature = error = 0.0
         for share, centre, spread in self.groups:

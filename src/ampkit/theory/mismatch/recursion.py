@@ -24,6 +24,7 @@ from ampkit.theory.mismatch.readings import over_channel
 from ampkit.theory.mismatch.stack import Denoiser, Message, Stacks
 from ampkit.theory.mismatch.start import spectral_message
 from ampkit.theory.recursions import EXACT
+from ampkit.theory.scalar import starts_spectral
 
 _DIVERGED = 1e30  # times the signal's power
 _MAX_ITER = 2000
@@ -89,11 +90,9 @@ def mismatched_gamp(
     _check_readings(channel, assumed, stacks)
     step = Step(stacks.at_rest(), [])
     checks.choice("init with an assumed model", init, ("auto", "prior", "spectral"))
-    if init == "spectral" or (init == "auto" and assumed.is_symmetric):
+    if starts_spectral(init, assumed, preprocess):
         message = spectral_message(stacks, channel, assumed, delta, preprocess)
         step = Step(*stacks.descend(step.fits, message))
-    elif preprocess is not None:
-        raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
     return _iterate(stacks, channel, assumed, delta, step)
 
 
