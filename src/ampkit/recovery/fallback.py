@@ -38,10 +38,7 @@ def _improve(old: Outcome, problems: Array, new: Outcome, joint: bool) -> tuple[
     parts = [(replaced, take(new.estimate, better))] + [(rest, take(old.estimate, rest))] * bool(
         len(rest)
     )
-    merged = {
-        name: getattr(old, name).copy()
-        for name in ("status", "iterations", "residual", "remaining")
-    }
+    merged = {name: getattr(old, name).copy() for name in loop.ENDINGS}
     for name, values in merged.items():
         values[replaced] = getattr(new, name)[better]
     length = merged["iterations"].max() + 1

@@ -14,7 +14,7 @@ from ampkit.recovery.preparation import Prepared
 from ampkit.results import Result
 from ampkit.solvers import latent, starts
 from ampkit.solvers.spectral import Request
-from ampkit.solvers.spectral_law import Preprocess
+from ampkit.solvers.spectral_law import Preprocess, starts_spectral
 from ampkit.solvers.state import Solver, State
 
 
@@ -23,14 +23,11 @@ def checked_init(
 ) -> str | tuple[Array, Array]:
     """ "prior", "spectral", or a guess and its least error in the solver's units."""
     problem, batch = prepared.problem, len(prepared.unit)
+    name = init if isinstance(init, str) else "prior"
+    checks.choice("init, unless an array or a result,", name, ("auto", "prior", "spectral"))
+    is_spectral = starts_spectral(name, problem.channel, preprocess)
     if isinstance(init, str):
-        checks.choice("init, unless an array or a result,", init, ("auto", "prior", "spectral"))
-        if init == "spectral" or (init == "auto" and problem.channel.is_symmetric):
-            return "spectral"
-    if preprocess is not None:
-        raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
-    if isinstance(init, str):
-        return "prior"
+        return "spectral" if is_spectral else "prior"
     guess, error = (init.x, init.predicted_mse) if isinstance(init, Result) else (init, 0.0)
     guess = checks.finite("init", device.put(prepared.operator.place, checks.data("init", guess)))
     x, _ = to_grid("init", guess, prepared.operator.input_shape)

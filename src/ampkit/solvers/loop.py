@@ -25,6 +25,9 @@ class Settings:
     drop_share: float = 0.0
 
 
+ENDINGS = ("status", "iterations", "residual", "remaining")  # an outcome's value per problem
+
+
 @dataclass(frozen=True)
 class Outcome:
     """For each problem, the estimate that is returned and how its run ended."""

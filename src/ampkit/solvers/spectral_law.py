@@ -21,6 +21,13 @@ def default_preprocess(m: Array) -> Array:
     return (m - 1) / (m + 0.05)
 
 
+def starts_spectral(init: str, channel: Channel, preprocess: Preprocess | None) -> bool:
+    is_spectral = init == "spectral" or (init == "auto" and channel.is_symmetric)
+    if preprocess is not None and not is_spectral:
+        raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
+    return is_spectral
+
+
 def relative_power(y: Array, zero: Array, power: Array, channel: Channel) -> tuple[Array]:
     """m(y), for z of mean `zero` (which says whether it is complex) and variance `power`."""
     residual, curvature, *_ = channel.score(y, zero, power + channel.var)

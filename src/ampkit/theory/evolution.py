@@ -15,7 +15,7 @@ from ampkit.compute.types import Array
 from ampkit.operators import Coupling
 from ampkit.priors import Prior
 from ampkit.priors.rows import RowPrior
-from ampkit.solvers.spectral_law import Preprocess
+from ampkit.solvers.spectral_law import Preprocess, starts_spectral
 from ampkit.theory import recursions
 from ampkit.theory.ensembles import Ensemble, Independent, Unitary, as_ensemble
 from ampkit.theory.mismatch.recursion import Step, follow, mismatched_gamp
@@ -29,7 +29,6 @@ from ampkit.theory.scalar import (
     quadrature_error,
     report_inaccuracy,
     spectral_law,
-    starts_spectral,
 )
 from ampkit.theory.stack import Stack
 from ampkit.theory.trajectories import Trajectory, settle, side_by_side, warn_if_unsettled

@@ -85,13 +85,6 @@ def report_inaccuracy(error: float, model: object) -> None:
         )
 
 
-def starts_spectral(init: str, channel: Channel, preprocess: Preprocess | None) -> bool:
-    is_spectral = init == "spectral" or (init == "auto" and channel.is_symmetric)
-    if preprocess is not None and not is_spectral:
-        raise ValueError("preprocess applies only to a spectral start: pass init='spectral' too")
-    return is_spectral
-
-
 def spectral_law(
     channel: Channel,
     power: float,

@@ -110,8 +110,7 @@ def _gathered(outcomes: list[loop.Outcome], like: Array) -> loop.Outcome:
     for k, each in enumerate(outcomes):
         history[: len(each.history), :, k] = each.history
     columns = {
-        name: np.concatenate([getattr(each, name) for each in outcomes])
-        for name in ("status", "iterations", "residual", "remaining")
+        name: np.concatenate([getattr(each, name) for each in outcomes]) for name in loop.ENDINGS
     }
     estimate = interleave([([k], each.estimate) for k, each in enumerate(outcomes)])
     estimate = map_leaves(lambda values: narrowed(np.asarray(values), like)[()], estimate)

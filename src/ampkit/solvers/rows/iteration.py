@@ -60,7 +60,7 @@ def run(
     )
     repeated = {
         name: np.repeat(getattr(outcome, name), len(prior.covariance), axis=-1)
-        for name in ("status", "iterations", "residual", "remaining", "history")
+        for name in (*loop.ENDINGS, "history")
     }
     # The steps of the whole are shared out as the columns' own errors are.
     errors = by_column(outcome.estimate.columns.signal.var, len(prior.covariance)) + 1e-300

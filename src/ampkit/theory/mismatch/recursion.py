@@ -16,7 +16,7 @@ from ampkit.channels import Channel
 from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array
 from ampkit.priors import Prior
-from ampkit.solvers.spectral_law import Preprocess
+from ampkit.solvers.spectral_law import Preprocess, starts_spectral
 from ampkit.solvers.status import ConvergenceWarning
 from ampkit.theory.mismatch.averages import LEAST, Fit
 from ampkit.theory.mismatch.functions import check_function
@@ -24,7 +24,6 @@ from ampkit.theory.mismatch.readings import over_channel
 from ampkit.theory.mismatch.stack import Denoiser, Message, Stacks
 from ampkit.theory.mismatch.start import spectral_message
 from ampkit.theory.recursions import EXACT
-from ampkit.theory.scalar import starts_spectral
 
 _DIVERGED = 1e30  # times the signal's power
 _MAX_ITER = 2000
