@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -10,6 +11,12 @@ from ampkit.compute import fusion, matrix
 # Workers inherit these. Their BLAS threads would compete, and tiny JAX programs need no tuning.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
+
+def pytest_collection_finish():
+    """Compilers make many objects, and each full collection would walk every imported library."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
