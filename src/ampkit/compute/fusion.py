@@ -1,7 +1,7 @@
 """Run an elementwise formula over large arrays as one compiled, threaded loop."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ampkit.compute import device, jit, memory, threads
+from ampkit.compute.context import holding
 from ampkit.compute.elementwise import is_complex
 from ampkit.compute.symbols import Average, Symbol, Trace
 from ampkit.compute.types import Array
@@ -125,14 +126,9 @@ class Loop:
         return tuple(map(concrete, self._results))
 
 
-@contextmanager
-def for_batch(entries: int) -> Iterator[None]:
+def for_batch(entries: int) -> AbstractContextManager[None]:
     """Once a batch of this size has been worth compiling for, so is what remains of it."""
-    token = _is_compiling.set(entries >= MIN_ENTRIES)
-    try:
-        yield
-    finally:
-        _is_compiling.reset(token)
+    return holding(_is_compiling, entries >= MIN_ENTRIES)
 
 
 def is_worthwhile(entries: int) -> bool:

@@ -12,6 +12,7 @@ from ampkit.compute import matrix as passes
 from ampkit.compute import survey
 from ampkit.compute.elementwise import is_complex
 from ampkit.compute.fusion import Formula, fuse
+from ampkit.compute.precision import narrowed_dtype
 from ampkit.compute.tree import map_leaves
 from ampkit.compute.types import Array
 
@@ -67,14 +68,14 @@ def _is_narrow(panel: Array, vectors: Array, compiled: bool) -> bool:
 
 
 def forward(x: Array, compiled: bool, panel: Array) -> tuple[int, Array]:
-    panel = readable(panel, _kind(panel, x))
+    panel = readable(panel, narrowed_dtype(panel, x))
     if _is_narrow(panel, x, compiled):
         return 0, passes.sweep(panel, x, _same)[1]
     return 0, passes.forward(panel, x)
 
 
 def adjoint(z: Array, compiled: bool, panel: Array) -> tuple[Array, None]:
-    panel = readable(panel, _kind(panel, z))
+    panel = readable(panel, narrowed_dtype(panel, z))
     if _is_narrow(panel, z, compiled):
         z = z.astype(np.promote_types(panel.dtype, z.dtype), copy=False)
         nothing = np.zeros((len(z), 1, panel.shape[1]), z.dtype)
@@ -83,7 +84,7 @@ def adjoint(z: Array, compiled: bool, panel: Array) -> tuple[Array, None]:
 
 
 def sweep(x: Array, formula: Formula, args: Any, compiled: bool, panel: Array) -> tuple[Array, Any]:
-    panel = readable(panel, _kind(panel, x))
+    panel = readable(panel, narrowed_dtype(panel, x))
     results = passes.try_sweep(panel, x, formula, *args) if compiled else None
     if results is None:
         rest = fuse(formula, forward(x, compiled, panel)[1], *args)
@@ -101,9 +102,3 @@ def pick(rows: Array, columns: Any, panel: Array) -> tuple[int, Array]:
     if len(rows) < len(panel):
         panel = panel[rows]
     return 0, panel[:, columns].copy()
-
-
-def _kind(panel: Array, vectors: Array) -> Any:
-    """The vectors' precision, real or complex as the panel is."""
-    real = vectors.real.dtype
-    return np.result_type(real, 1j) if is_complex(panel) else real

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from ampkit.compute.context import holding
 from ampkit.compute.types import Array
 
 REACH = 10  # standard deviations; the mass beyond is 1e-23
@@ -17,14 +18,9 @@ REACH = 10  # standard deviations; the mass beyond is 1e-23
 _extra_order = ContextVar("extra_order", default=0)
 
 
-@contextmanager
-def refined() -> Iterator[None]:
+def refined() -> AbstractContextManager[None]:
     """Raise the order of every rule, to measure the error of the usual ones."""
-    token = _extra_order.set(2)
-    try:
-        yield
-    finally:
-        _extra_order.reset(token)
+    return holding(_extra_order, 2)
 
 
 def raised(order: int) -> int:

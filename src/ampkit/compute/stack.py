@@ -8,6 +8,7 @@ import numpy as np
 from ampkit.compute import memory, threads
 from ampkit.compute.elementwise import abs2, is_complex
 from ampkit.compute.fusion import Formula, Loop
+from ampkit.compute.matrix import real_parts
 from ampkit.compute.types import Array
 
 T = TypeVar("T")
@@ -74,16 +75,12 @@ def joined(parts: list[tuple[Array, ...]]) -> tuple[Array, ...]:
     return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _parts(values: Array) -> Array:
-    return values.view(values.real.dtype)
-
-
 def norms(matrices: Array) -> tuple[Array, ...]:
     """The squared norms of each matrix's rows and columns."""
     count, n, d = matrices.shape
 
     def measure(chunk: slice) -> tuple[Array, Array]:
-        parts = _parts(matrices[chunk])
+        parts = real_parts(matrices[chunk])
         columns = np.einsum("kij,kij->kj", parts, parts)
         if is_complex(matrices):
             columns = columns[:, ::2] + columns[:, 1::2]
@@ -100,7 +97,7 @@ def likeness(matrices: Array, rows: Array) -> tuple[Array, ...]:
     factors = (rows > 0) / np.sqrt(rows + (rows == 0))
 
     def measure(chunk: slice) -> tuple[Array, ...]:
-        parts = _parts(matrices[chunk])
+        parts = real_parts(matrices[chunk])
         even = np.empty(parts.shape, np.float32)
         np.multiply(parts, factors[chunk, :, None], out=even, casting="same_kind")
         even = even.view(np.complex64) if is_complex(matrices) else even
@@ -126,14 +123,14 @@ def sweep(
     batch, (_, n, d) = len(x), matrices.shape
     z = np.empty((batch, 1, n), np.promote_types(matrices.dtype, x.dtype))
     loop, back = Loop(formula, z, *args), np.empty((batch, 1, d), z.dtype)
-    kinds, entries = 1 + is_complex(z), _parts(matrices).reshape(-1)
+    kinds, entries = 1 + is_complex(z), real_parts(matrices).reshape(-1)
     entries.flags.writeable = False  # so that writable and read-only stacks share a kernel
     vectors = (np.ascontiguousarray(x, z.dtype), z, loop.outputs[0], back)
     arrays = (
         entries,
         index,
         factors.ravel(),
-        *(_parts(v).reshape(batch, -1, kinds) for v in vectors),
+        *(real_parts(v).reshape(batch, -1, kinds) for v in vectors),
     )
     shape, jobs = (2, kinds, d * (1 + is_complex(matrices))), []
     for part in threads.split(batch, threads.count()):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ampkit import checks
 from ampkit.compute import elementwise as ew
-from ampkit.compute import fusion, threads
+from ampkit.compute import fft
 from ampkit.compute.types import Array
 from ampkit.operators.base import Operator
 from ampkit.operators.norms import Norms
@@ -60,19 +60,16 @@ class MultiCoil(Operator):
         return cls(_espirit(kspace, mask) if len(kspace) > 1 else np.ones_like(kspace), mask)
 
     def _transform(self, name: str, fields: Array) -> Array:
-        from scipy import fft
-
-        workers = threads.count() if fields.size >= fusion.MIN_ENTRIES else 1
-        return getattr(fft, name)(fields, norm="ortho", workers=workers, overwrite_x=True)
+        return fft.transform(name, fields, self.input_shape, overwrite=True, norm="ortho")
 
     def forward(self, x: Array) -> Array:
-        kspace = self._transform("fft2", x[:, None] * self.maps)
+        kspace = self._transform("fftn", x[:, None] * self.maps)
         return kspace.reshape(len(x), len(self.maps), -1).take(self._places, axis=2) * self._phases
 
     def adjoint(self, z: Array) -> Array:
         kspace = np.zeros((*z.shape[:2], self.shape[1]), np.result_type(z, self.dtype))
         kspace[..., self._places] = z * self._phases.conj()
-        images = self._transform("ifft2", kspace.reshape(len(z), *self.maps.shape))
+        images = self._transform("ifftn", kspace.reshape(len(z), *self.maps.shape))
         images *= self._conjugates
         return images.sum(axis=1)
 

@@ -7,7 +7,7 @@ import numpy as np
 from ampkit import checks
 from ampkit.compute import device
 from ampkit.compute import elementwise as ew
-from ampkit.compute.matrix import by_parts, multiply
+from ampkit.compute.matrix import adjoint, by_parts
 from ampkit.compute.random import probe_generator
 from ampkit.compute.survey import Survey, probe_count
 from ampkit.compute.threads import split
@@ -24,10 +24,6 @@ def _forward(x: Array, matrix: Array) -> Array:
     if ew.is_complex(x) and not ew.is_complex(matrix):
         return by_parts(lambda part: _forward(part, matrix), x)
     return (matrix @ x[:, 0].T).T[:, None]  # JAX would transpose the matrix in earnest
-
-
-def _adjoint(z: Array, matrix: Array) -> Array:
-    return multiply(z[:, 0].conj(), matrix).conj()[:, None]
 
 
 def _tally(part: Array, probes: Array) -> list[Array]:
@@ -52,7 +48,7 @@ class Resident(Explicit):
         return device.compiled(_forward, self.place, device.put(self.place, x), self.matrix)
 
     def adjoint(self, z: Array) -> Array:
-        return device.compiled(_adjoint, self.place, device.put(self.place, z), self.matrix)
+        return device.compiled(adjoint, self.place, self.matrix, device.put(self.place, z))
 
     def entries(self, rows: Any, columns: Any) -> Array:
         return device.fetch(self.matrix[rows, columns])

@@ -1,8 +1,8 @@
 """`recover` and `spectral`."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ import numpy as np
 from ampkit import checks
 from ampkit.channels import Channel
 from ampkit.compute import device, memory
+from ampkit.compute.context import holding
 from ampkit.compute.random import FIXED_SEED
 from ampkit.compute.types import Array, Seed
 from ampkit.operators import Operator, Stack, as_operator
@@ -220,14 +221,9 @@ def _seed(rng: Seed) -> int:
     return FIXED_SEED if rng is None else int(np.random.default_rng(rng).integers(2**63))
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
+def quietly() -> AbstractContextManager[None]:
     """No ConvergenceWarning from this thread. Warning filters would be shared with the others."""
-    token = _is_quiet.set(True)
-    try:
-        yield
-    finally:
-        _is_quiet.reset(token)
+    return holding(_is_quiet, True)
 
 
 def _warn(status: Array, expected: set[Status]) -> None:

@@ -3,12 +3,12 @@
 import enum
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ampkit.compute.context import holding
 from ampkit.compute.device.array import DeviceArray, Place, fetch, put, resident, unwrapped
 from ampkit.compute.tree import map_leaves
 
@@ -115,15 +115,6 @@ class _Packing:
         return _build(self.plan, map(leaf, self.slots), [])
 
 
-@contextmanager
-def _away_from_host() -> Iterator[None]:
-    token = resident.set(True)
-    try:
-        yield
-    finally:
-        resident.reset(token)
-
-
 @functools.cache
 def _jax() -> Any:
     import jax
@@ -139,7 +130,7 @@ def _program(function: Callable[..., Any], plan: Any, place: Place) -> Any:
     def run(leaves: list[Any]) -> Any:
         given = [DeviceArray(leaf, place) for leaf in leaves]
         # A GPU's default would round the matrix to ten bits.
-        with jax.default_matmul_precision("highest"), _away_from_host():
+        with jax.default_matmul_precision("highest"), holding(resident, True):
             result = function(*_build(plan, iter(given), []))
             packing, *results = _Packing.pack(result, place, given)
         return packing, jax.tree.map(unwrapped, results)
@@ -166,7 +157,7 @@ def compiled(function: Callable[..., Any], place: Place, *args: Any) -> Any:
     if place.is_jax:
         return _call(function, place, args, shapes_only=False)
     leaves: list[Any] = []
-    with _away_from_host():
+    with holding(resident, True):
         _flatten(result := function(*args), leaves, {})
         given = [leaf for leaf in leaves if type(leaf) is not DeviceArray]
         packing, large, packs = _Packing.pack(result, place, given)

@@ -97,7 +97,7 @@ def _fourier(name: str) -> Callable[..., Any]:
     return call
 
 
-for _name in ("moveaxis", "linalg.cholesky", "linalg.eigh", "linalg.inv", "linalg.svd"):
+for _name in ("moveaxis", "linalg.eigh", "linalg.svd"):
     FUNCTIONS[operator.attrgetter(_name)(np)] = _direct(_name)
 for _name in ("all", "any", "max", "mean", "min", "std", "sum", "var"):
     FUNCTIONS[getattr(np, _name)] = _reduction(_name)
