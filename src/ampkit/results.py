@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from ampkit.priors.atoms import given_the_others, point_masses
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-R = TypeVar("R")
 # The fields that are shaped like x, and how they scale with it.
 _DEGREES = {"x": 1, "layers": 1, "debiased": 1, "var": 2, "layer_var": 2, "debiased_var": 2}
 _DEGREES |= {"_probability": 0}
@@ -68,7 +67,9 @@ class Iterate:
     layers: tuple[Array, ...]
 
 
-def map_signals(record: R, function: Callable[[Array, int], Array], covariates: bool = False) -> R:
+def map_signals[R](
+    record: R, function: Callable[[Array, int], Array], covariates: bool = False
+) -> R:
     """A result or an iterate, with function(values, degree) for each array shaped like x."""
     degrees, done = _DEGREES | _COVARIATES if covariates else _DEGREES, {}
 

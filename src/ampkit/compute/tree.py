@@ -8,11 +8,10 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-T = TypeVar("T")
 _NUMERIC = (np.ndarray, np.inexact, float, complex)
 
 
@@ -36,7 +35,7 @@ def per_problem_fields(kind: type) -> tuple[str, ...]:
     return tuple(each.name for each in dataclasses.fields(kind) if "static" not in each.metadata)
 
 
-def evolve(instance: T, **changes: Any) -> T:
+def evolve[T](instance: T, **changes: Any) -> T:
     """A copy of a dataclass with some fields changed, without running its validation again."""
     copy = object.__new__(type(instance))
     copy.__dict__.update(instance.__dict__, **changes)
@@ -51,7 +50,7 @@ def _is_leaf(value: Any) -> bool:
     return isinstance(value, _NUMERIC) or hasattr(type(value), "__array_function__")
 
 
-def map_leaves(function: Callable[..., Any], tree: T, *others: T) -> T:
+def map_leaves[T](function: Callable[..., Any], tree: T, *others: T) -> T:
     """Apply `function` to each array or floating-point number, across trees of one structure."""
     result: Any = tree
     if _is_leaf(tree):
@@ -68,21 +67,21 @@ def map_leaves(function: Callable[..., Any], tree: T, *others: T) -> T:
     return result  # type: ignore[no-any-return]
 
 
-def choose(condition: Any, yes: T, no: T) -> T:
+def choose[T](condition: Any, yes: T, no: T) -> T:
     """For each problem, its part of one tree or of the other."""
     if not _is_on_device(condition) and (condition.all() or not condition.any()):
         return yes if condition.all() else no
     return map_leaves(lambda a, b: np.where(condition, a, b), yes, no)
 
 
-def take(tree: T, problems: Any) -> T:
+def take[T](tree: T, problems: Any) -> T:
     """Select problems from a tree whose arrays have a leading batch axis (1 when shared)."""
     if type(problems) is np.ndarray and problems.dtype == bool and len(problems) > 256:
         problems = np.flatnonzero(problems)  # once, rather than for each array
     return map_leaves(lambda a: a[problems] if np.ndim(a) and len(a) > 1 else a, tree)
 
 
-def interleave(parts: list[tuple[Any, T]]) -> T:
+def interleave[T](parts: list[tuple[Any, T]]) -> T:
     """One tree from pairs (problems, their tree) that together cover a batch."""
     if len(parts) == 1:
         return parts[0][1]

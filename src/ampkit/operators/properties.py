@@ -15,7 +15,6 @@ import numpy as np
 from ampkit.compute import device
 from ampkit.compute import elementwise as ew
 from ampkit.compute.linalg.survey import Survey, probe_count
-from ampkit.compute.process.caching import Unlocked
 from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array, Operand, Shape
 from ampkit.layout import grid
@@ -89,7 +88,7 @@ def _excess_of(found: Survey) -> float:
     return float(excess)
 
 
-class OperatorProperties(Unlocked, ABC):
+class OperatorProperties(ABC):
     """The part of an `Operator` that describes it. Each property is found when first asked for.
 
     Products are enough to find them all. An operator that can do better overrides a measurement:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -41,8 +41,6 @@ from ampkit.solvers.state import upright_phase
 from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
 
 _is_quiet = ContextVar("is_quiet", default=False)
-
-T = TypeVar("T")
 
 
 def recover(
@@ -277,7 +275,7 @@ def _restated(
     return call, transforms
 
 
-def _delivered(record: T, home: device.Place | None) -> T:
+def _delivered[T](record: T, home: device.Place | None) -> T:
     """With its signals as the user's kind of array, at their place."""
     if home is None:
         return record
@@ -285,7 +283,7 @@ def _delivered(record: T, home: device.Place | None) -> T:
 
 
 @memory.explained("This problem")
-def _wherever_possible(solve: Callable[[Call], T], call: Call) -> tuple[T, str]:
+def _wherever_possible[T](solve: Callable[[Call], T], call: Call) -> tuple[T, str]:
     """The result on A's device or else on the host, and what prevented the former."""
     try:
         return solve(call), ""

@@ -1,7 +1,7 @@
 """Restate a call in the units and layout that solvers use."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from ampkit.solvers.interface import Request, Start
 from ampkit.solvers.policy import Learned
 from ampkit.solvers.start.spectral_law import starts_spectral
 from ampkit.solvers.state import Problem, Readings, mean_power
-
-T = TypeVar("T")
 
 # The fewest arrays of the size of y, and of x, that are held at once. A hard problem takes more.
 ARRAYS_TO_ITERATE, ARRAYS_TO_START = (4, 10), (1, 2)
@@ -98,7 +96,7 @@ def _readings(call: Call, dtype: Any) -> tuple[Readings, Array, Operand | None, 
     )
 
 
-def _per_problem(model: T, batch: int, dtype: Any) -> T:
+def _per_problem[T](model: T, batch: int, dtype: Any) -> T:
     """A model whose parameters have the working precision, and the form that `average` gives."""
 
     def spread(value: Operand) -> Operand:

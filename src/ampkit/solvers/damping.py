@@ -1,14 +1,10 @@
 """Damping: a weighted mean of the new message and the old."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from ampkit.compute.jit.fusion import fuse
 from ampkit.compute.tree import map_leaves
 from ampkit.compute.types import Operand
-
-T = TypeVar("T")
 
 
 def mix(new: Operand, old: Operand, damping: Operand) -> Operand:
@@ -19,7 +15,7 @@ def _mixed(new: Operand, old: Operand, damping: Operand) -> tuple[Operand]:
     return (mix(new, old, damping),)
 
 
-def damp(new: T, old: T, damping: Operand | None) -> T:
+def damp[T](new: T, old: T, damping: Operand | None) -> T:
     """Every array of a message. None is no damping, which spares the pass."""
 
     def leaf(a: Operand, b: Operand) -> Operand:

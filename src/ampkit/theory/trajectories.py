@@ -4,15 +4,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ampkit import checks
 from ampkit.compute.types import Array
 from ampkit.solvers.status import ConvergenceWarning
-
-T = TypeVar("T")
 
 EXACT = 1e-14  # an error this far below the signal's power counts as exact recovery
 _DIVERGED = 1e30  # times the signal's power
@@ -74,7 +72,7 @@ class Recursion:
     finish: Callable[[Trajectory], Trajectory] = lambda trajectory: trajectory
 
 
-def first(steps: Iterator[T], max_iter: int) -> Iterator[T]:
+def first[T](steps: Iterator[T], max_iter: int) -> Iterator[T]:
     """Iterates 0 to `max_iter`."""
     return islice(steps, checks.count("max_iter", max_iter, least=0) + 1)
 

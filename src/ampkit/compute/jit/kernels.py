@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -14,7 +14,6 @@ from ampkit.compute.types import Array
 Rows = tuple[Array, Array, Array, Array]
 Four = tuple[float, float, float, float]
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 # No flag assumes that values are finite: NaN must reach the solver's checks.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
@@ -28,20 +27,20 @@ sqrt = math.sqrt
 uint64 = np.uint64
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     return numba.njit(function, **_INNER)  # type: ignore[no-any-return]
 
 
-def exact(function: F) -> F:
+def exact[F: Callable[..., Any]](function: F) -> F:
     return numba.njit(function, **{**_INNER, **EXACT})  # type: ignore[no-any-return]
 
 
-def _pasted(function: F) -> F:
+def _pasted[F: Callable[..., Any]](function: F) -> F:
     """Without reference counts, only a function that is pasted into its caller may return views."""
     return numba.njit(function, inline="always", **_INNER)  # type: ignore[no-any-return]
 
 
-def _summing(function: F) -> F:
+def _summing[F: Callable[..., Any]](function: F) -> F:
     """Sums vectorise only if they may be reordered, which would spoil other formulas."""
     options = {**_INNER, "fastmath": {"contract", "reassoc", "nsz"}}
     return numba.njit(function, **options)  # type: ignore[no-any-return]

@@ -1,7 +1,7 @@
 """Passes over a stack of small matrices, of which each problem has its own."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from ampkit.compute.jit.fusion import Formula, Loop
 from ampkit.compute.linalg.matrix import real_parts
 from ampkit.compute.process import memory, threads
 from ampkit.compute.types import Array, Operand
-
-T = TypeVar("T")
 
 _CHUNK_ENTRIES = 2**17
 _FEWEST_IN_CHUNK = 8
@@ -56,7 +54,7 @@ def kernel(first, last, lanes, totals, entries, index, factors, x, z, s, back, s
 """
 
 
-def in_chunks(function: Callable[[slice], T], count: int, entries: int) -> list[T]:
+def in_chunks[T](function: Callable[[slice], T], count: int, entries: int) -> list[T]:
     """function(chunk) for consecutive chunks of problems whose matrices together stay in cache."""
     size = max(1, _CHUNK_ENTRIES // entries)
     jobs = [(slice(start, start + size),) for start in range(0, count, size)]

@@ -7,11 +7,10 @@ import os
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from threading import Lock, Thread, get_ident, local
-from typing import Any, TypeVar
+from typing import Any
 
 from ampkit.compute.process import cgroups
 
-T = TypeVar("T")
 _thread = local()
 _callers: set[int] = set()  # the threads that are in `run`
 _quota = functools.cache(cgroups.cores)
@@ -121,11 +120,11 @@ def split(length: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(length * k // parts for k in range(parts + 1)))
 
 
-def _in_turn(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+def _in_turn[T](function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
     return [function(*job) for job in jobs]
 
 
-def run(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+def run[T](function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
     """[function(*job) for job in jobs], in parallel; the caller's thread takes its share."""
     # A job that asks for threads itself would wait for the pool, which waits for that job.
     if len(jobs) <= 1 or hasattr(_thread, "is_worker") or get_ident() in _callers:
@@ -141,7 +140,7 @@ def run(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
         _callers.discard(get_ident())
 
 
-def _at_once(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+def _at_once[T](function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
     replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in jobs[1:]]
     for job, reply in zip(jobs[1:], replies, strict=True):
         _pool().put((function, job, reply))

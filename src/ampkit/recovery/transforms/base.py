@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from ampkit import checks
 from ampkit.compute.tree import evolve
@@ -13,7 +13,6 @@ from ampkit.recovery.problem import Prepared
 from ampkit.results import History, Iterate, Result, SpectralResult, map_signals
 from ampkit.solvers.interface import Outcome
 
-R = TypeVar("R", Result, Iterate, SpectralResult)
 _PER_PROBLEM = ("predicted_mse", "status", "iterations", "overlap", "eigenvalue")
 
 
@@ -49,7 +48,7 @@ class Transform(ABC):
     def _guess(self, values: Any) -> Array:
         return self.inward("init", checks.finite("init", checks.array("init", values)))
 
-    def restored(self, record: R) -> R:
+    def restored[R: (Result, Iterate, SpectralResult)](self, record: R) -> R:
         """A result or an iterate of the restated call, as one of the user's."""
         record = map_signals(record, self.outward)
         fields = {name: self.each(v) for name, v in vars(record).items() if name in _PER_PROBLEM}

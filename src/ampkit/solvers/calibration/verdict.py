@@ -8,7 +8,6 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.numerics import quadrature
-from ampkit.compute.process.caching import Unlocked
 from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array, Operand
@@ -25,7 +24,7 @@ _MOST_DEVIATIONS, _SKEW = 3.7, 10  # chance passes these about once in a thousan
 
 
 @dataclass(frozen=True)
-class Run(Unlocked):
+class Run:
     outcome: Any  # of the loop, with a LatentEstimate
     problem: Problem
     A: Operator

@@ -1,0 +1,66 @@
+"""The entries of any operator, so that a matrix gives the same answer in every form."""
+
+from typing import Any
+
+import numpy as np
+
+from ampkit.compute import elementwise as ew
+from ampkit.compute.process import memory
+from ampkit.compute.process.threads import split
+from ampkit.compute.types import Array
+from ampkit.layout import grid
+from ampkit.operators.base import Operator
+from ampkit.operators.matrices.dense import Dense
+from ampkit.operators.matrices.sparse import Sparse
+
+_MOST_ENTRIES = 2**27  # to find by products, one for each column
+_CHUNK = 2**20  # entries at a time
+_MOST_DENSITY = 0.1  # of a matrix that is quicker as a sparse one
+
+
+def _above_rounding(columns: Array) -> Array:
+    sizes = np.abs(columns)
+    return sizes > 4 * ew.epsilon(columns) * sizes.max(axis=0)  # type: ignore[no-any-return]
+
+
+def _columns(A: Operator, which: Array) -> Array:
+    if isinstance(A, Dense):
+        return A.matrix[:, which]
+    units = np.zeros((len(which), A.shape[1]), A.dtype)
+    units[np.arange(len(which)), which] = 1
+    return A.forward(units.reshape(-1, *grid(A.input_shape))).reshape(len(which), -1).T
+
+
+def _formed(A: Operator) -> Any:
+    from scipy import sparse
+
+    if isinstance(A, Sparse):
+        return sparse.csc_array(A.matrix)
+    n, d = A.shape
+    if not isinstance(A, Dense) and n * d > _MOST_ENTRIES:
+        return None
+    parts = [np.arange(*part) for part in split(d, 1 + max(n, d) * d // _CHUNK)]
+    if _above_rounding(_columns(A, np.arange(0, d, 1 + d // 16))).mean() < _MOST_DENSITY:
+        blocks = (_columns(A, part) for part in parts)
+        return sparse.hstack([sparse.csc_array(b * _above_rounding(b)) for b in blocks], "csc")
+    if isinstance(A, Dense):
+        return A.matrix
+    if not memory.fits(2 * n * d * A.dtype.itemsize):
+        return None
+    matrix = np.empty((n, d), A.dtype, order="F")
+    for part in parts:
+        matrix[:, part[0] : part[-1] + 1] = _columns(A, part)
+    return matrix
+
+
+def formed(A: Operator, real_form: bool = False) -> Any:
+    """A or its real form as an array or, if it is mostly zeros, as a SciPy array by columns.
+
+    None if it is too large to form, is on a device, or differs between problems. It is cached, and
+    may be the user's own array.
+    """
+    if A.place or not A.is_shared:
+        return None
+    if (key := ("formed", real_form)) not in A._cache:
+        A._cache[key] = _formed(A.real_form() if real_form else A)
+    return A._cache[key]
