@@ -15,8 +15,10 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
 def pytest_collection_finish():
-    """Compilers make many objects, and each full collection would walk every imported library."""
-    gc.freeze()
+    """Compilers make many objects, and each full collection walks every imported library.
+
+    `gc.freeze` would hide objects from `gc.get_referrers`, on which Hypothesis relies.
+    """
     gc.set_threshold(50_000)
 
 

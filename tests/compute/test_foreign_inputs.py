@@ -233,12 +233,6 @@ def test_a_single_precision_matrix_is_widened_once(library, kind, accelerator, m
     assert ak.relative_error(fit.x, solve(np.asarray).x) < 1e-4
 
 
-def test_no_device_is_asked_of_dlpack(torch, monkeypatch):
-    """As in PyTorch 2.8."""
-    monkeypatch.setattr(torch.Tensor, "__dlpack__", lambda self, stream=None: 1 / 0)
-    np.testing.assert_array_equal(device.fetch(torch.tensor(Y)), Y)
-
-
 def test_a_stand_in_for_cupy(monkeypatch):
     class OnSecondCard:
         device, get = SimpleNamespace(id=1), Y.copy

@@ -3,7 +3,6 @@
 import functools
 import json
 import runpy
-import sys
 from pathlib import Path
 
 import pytest
@@ -23,11 +22,9 @@ def script():
 
 def half_done(trial, folder):
     settings, first, _ = (FOLDER / f"{trial.__name__}.jsonl").read_text().splitlines()
-    if sys.version_info[:2] != (3, 11):  # whose bytecode the file has a digest of
-        data = json.loads(settings)
-        data["digests"]["the function's code"] = fingerprints.digest(trial.__code__)
-        settings = json.dumps(data)
-    (path := folder / "sweep.jsonl").write_text(f"{settings}\n{first}\n")
+    data = json.loads(settings)  # its digest of the bytecode is of another Python's
+    data["digests"]["the function's code"] = fingerprints.digest(trial.__code__)
+    (path := folder / "sweep.jsonl").write_text(f"{json.dumps(data)}\n{first}\n")
     return path
 
 

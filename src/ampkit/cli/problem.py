@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from enum import StrEnum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Reader:
         if hasattr(values := self.matrix(role, source), "toarray"):
             catalogue.require_room(math.prod(values.shape) * values.dtype.itemsize, source)
             values = values.toarray()
-        return np.atleast_1d(values)
+        return cast(Array, np.atleast_1d(values))
 
     def measurements(
         self, source: str, observed: str | None, vector: bool

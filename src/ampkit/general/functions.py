@@ -258,7 +258,7 @@ class Checked:
         """The mean derivative; Wirtinger's if the values are complex."""
         if derivative := self.derivative or getattr(self.function, "derivative", None):
             slopes = returned(f"d{self.name}", derivative(values.copy(), *rest), values)
-            return slopes.mean().item()  # type: ignore[no-any-return]
+            return slopes.mean().item()
         law = rest[-1]
         size = max(_STEP * law.sigma, 1e-9 * law.mean_square**0.5, 1e-100)
         steps = [size, 1j * size] if law.is_complex else [size]

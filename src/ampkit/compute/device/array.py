@@ -121,7 +121,6 @@ def fetch(value: Any, name: str = "an array") -> Array:
     if value.place.is_jax:
         admission.refuse_if_traced(name, data)
         return np.asarray(data)[()]
-    # Their DLPack takes no `device` before PyTorch 2.9 and CuPy 13.4.
     if value.place.library == "torch":
         return cast(Array, data.numpy(force=True)[()])  # which also carries out a lazy conjugation
     if value.place.library == "cupy":

@@ -70,10 +70,7 @@ def _concatenate(arrays: Any, axis: int = 0) -> DeviceArray:
 def _rounds_products(place: Place) -> bool:
     """Whether the user has let the library round single precision to TF32, with its ten bits."""
     if place.library == "torch" and place.device.type == "cuda":
-        flags = sys.modules["torch"].backends.cuda.matmul
-        if hasattr(flags, "fp32_precision"):  # from 2.9, where reading the older flag can raise
-            return bool(flags.fp32_precision == "tf32")
-        return bool(flags.allow_tf32)
+        return bool(sys.modules["torch"].backends.cuda.matmul.fp32_precision == "tf32")
     return place.library == "cupy" and os.environ.get("CUPY_TF32", "0") not in ("", "0")
 
 
