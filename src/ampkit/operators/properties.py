@@ -41,7 +41,9 @@ _MOST_KURTOSIS = 5
 # signs, and by 3 if they are Gaussian.
 MOST_KURTOSIS_OF_PATTERN = 3
 
-_FEW_PROBES = 12  # show whether columns are uneven; eight times as many then measure them
+# Random probes that show whether columns or rows are uneven, and those that then measure them.
+_PROBES_OF_COLUMNS, _PROBES_OF_ROWS, _PROBES_TO_MEASURE = 12, 4, 96
+_PROBES_OF_EVENED = 16  # find how uneven a matrix remains once both of its sides are scaled
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,14 @@ class Norms:
     gain: float
     rows: Array | None = None
     columns: Array | None = None
+
+
+@dataclass(frozen=True)
+class FourthMoment:
+    """sum(sigma^4)/sum(sigma^2)^2, over its value for independent entries."""
+
+    ratio: Operand
+    error: float = 1.0  # the factor by which chance may move it either way
 
 
 def uneven(norms: Array, terms: float) -> Array | None:
@@ -68,31 +78,58 @@ def suit_one_variance(norms: Operand) -> bool:
     return bool(np.std(norms) < 0.25 * np.mean(norms) and np.max(norms) < 5 * np.min(norms))
 
 
-def _probe_error(n: int, d: int) -> float:
-    """The factor by which a probe of independent entries may exceed their fourth moment."""
-    return float(1 + 5 / (min(n, d) * probe_count(n * d)) ** 0.5 + 3 / min(n, d))
-
-
-def _excess_of(found: Survey) -> float:
-    """The fourth moment over its value for independent entries, less the probe's error."""
+def _fourth_moment_of(found: Survey, draws: float) -> FourthMoment:
+    """For a matrix that is made of so many separate numbers."""
     rows, columns = found.rows, found.columns
     # Not dot products: BLAS threads would spin on for 0.1 s, and starve the kernels.
     independent = sum(np.square(norms / norms.sum()).sum() for norms in (rows, columns))
-    excess = found.fourth / independent / _probe_error(rows.size, columns.size)
+    # One error is the probe's, and the other that of this draw of the matrix.
+    probed = min(rows.size, columns.size) * probe_count(rows.size * columns.size)
+    ratio, error = found.fourth / independent, 1 + 5 / probed**0.5 + 3 / draws**0.5
     # A random probe can miss the one direction in which a mean acts, so the sums measure that.
     n, d, scale = np.count_nonzero(rows), np.count_nonzero(columns), rows.sum() ** -0.5
     sums = [(found.row_sums, d), (found.column_sums, n)]
     top = max(np.square(abs(s * scale)).sum() / k for s, k in sums)  # at most the largest sigma^2
     if top > _MOST_OVER_EDGE * (n**-0.5 + d**-0.5) ** 2:
-        excess = max(excess, MOST_CORRELATION + top**2 / independent)
-    return float(excess)
+        ratio = max(ratio, (MOST_CORRELATION + top**2 / independent) * error)
+    return FourthMoment(float(ratio), error)
+
+
+def _inverse(norms: Operand) -> Operand:
+    return (norms > 0) / (norms + 1e-12 * np.mean(norms))
+
+
+def _probed_norms(
+    product: Callable[[Array], Array], shape: Shape, dtype: Any, few: int
+) -> tuple[float, Array | None]:
+    """The sum of a map's squared entries, and each output's part over the mean, if uneven."""
+
+    for count in (few, _PROBES_TO_MEASURE):
+        rng = probe_generator()
+        probes = (np.sign(normal(rng, (1, *grid(shape)), dtype)) for _ in range(count))
+        squares = (np.abs(product(probe)).astype(float) ** 2 for probe in probes)
+        norms = sum(squares, np.zeros(1)) / count
+        if not 0 < (mean := float(norms.mean())) < np.inf:
+            return mean, None
+        # Within twice chance's part of the variance, and none far smaller than chance would leave.
+        if np.var(norms / mean) < 4 / count and norms.min() > mean * 1e-36 ** (1 / count):
+            return float(norms.sum()), None
+    return float(norms.sum()), (norms / mean).astype(np.finfo(dtype).dtype)
+
+
+def _without_chance(samples: Array) -> Array:
+    """The mean of the samples, drawn towards its own mean until its variance is the true one."""
+    means = samples.mean(axis=0, dtype=float)
+    chance = samples.var(axis=0, ddof=1, dtype=float).mean() / len(samples)
+    share = max(1 - chance / (means.var() + 1e-300), 0)
+    return np.asarray(means.mean() + (means - means.mean()) * share**0.5)
 
 
 class OperatorProperties(ABC):
     """The part of an `Operator` that describes it. Each property is found when first asked for.
 
     Products are enough to find them all. An operator that can do better overrides a measurement:
-    `_survey`, `_norms`, `_excess`, `_largest_cosine` or `_terms`.
+    `_survey`, `_norms`, `_fourth_moment`, `_largest_cosine` or `_terms`.
     """
 
     # Whether A^H A is diagonal, which makes GVAMP as cheap as GAMP.
@@ -168,7 +205,7 @@ class OperatorProperties(ABC):
     @cached_property
     def correlation(self) -> Operand:
         """How much wider the spectrum is than with independent entries, which give at most 1."""
-        excess = self._excess()
+        excess = self._fourth_moment.ratio / self._fourth_moment.error
         return excess if self.is_shared else np.where(self.has_twin_columns, np.inf, excess)
 
     @property
@@ -188,7 +225,7 @@ class OperatorProperties(ABC):
         """Whether the entries look independent, which is what GAMP presumes."""
         if not self.is_shared:
             return (self.correlation > _LEAST_CORRELATION) & (self.correlation < MOST_CORRELATION)
-        least = 1 / (MOST_CORRELATION * _probe_error(*self.shape) ** 2)
+        least = 1 / (MOST_CORRELATION * self._fourth_moment.error**2)
         # The probe sees the whole, and is blind to local defects.
         return least < self.correlation < MOST_CORRELATION and not (
             self.has_twin_columns or self.is_spiky
@@ -219,36 +256,31 @@ class OperatorProperties(ABC):
             sides = uneven(found.rows, d), uneven(found.columns, n)
             factors = (None if side is None else side.astype(real)[None, None] for side in sides)
             return Norms(float(found.rows.sum()) / n, *factors)
-        columns = self._probe_columns(_FEW_PROBES)
-        shares, mean = None, float(columns.mean())
-        if 0 < mean < np.inf and (
-            np.var(columns / mean) > 4 / _FEW_PROBES  # twice chance's part
-            or columns.min() < 1e-3 * mean
-        ):
-            columns = self._probe_columns(8 * _FEW_PROBES)
-            shares = (columns / columns.mean()).astype(real)
-        return Norms(float(columns.sum()) / n, None, shares)
+        total, columns = _probed_norms(
+            self.adjoint, self.output_shape, self.dtype, _PROBES_OF_COLUMNS
+        )
+        # Large columns would make the rows look uneven.
+        evening = 1 if columns is None else _inverse(columns) ** 0.5
+        _, rows = _probed_norms(
+            lambda x: self.forward(x * evening), self.input_shape, self.dtype, _PROBES_OF_ROWS
+        )
+        return Norms(total / n, rows, columns)
 
-    def _excess(self) -> Operand:
-        """sum(sigma^4)/sum(sigma^2)^2 over its value for independent entries."""
+    @property
+    def _draws(self) -> float:
+        """How many separate numbers the matrix is made of."""
+        return self.shape[0] * self.shape[1]
+
+    @cached_property
+    def _fourth_moment(self) -> FourthMoment:
         found = self._survey
         if found is None or self._norms.rows is not None or self._norms.columns is not None:
             found = self._probe_evened()
-        return _excess_of(found)
-
-    def _probe_columns(self, count: int) -> Array:
-        """Unbiased estimates of the columns' squared norms."""
-        rng, shape = probe_generator(), (1, *grid(self.output_shape))
-        probes = (np.sign(normal(rng, shape, self.dtype)) for _ in range(count))
-        squares = (np.abs(self.adjoint(probe)).astype(float) ** 2 for probe in probes)
-        return sum(squares, np.zeros(1)) / count
+        return _fourth_moment_of(found, self._draws)
 
     def _probe_evened(self) -> Survey:
         """A survey by products. Rows and columns are made even, or large ones would hide others."""
         real, inputs = np.finfo(self.dtype).dtype, grid(self.input_shape)
-
-        def inverse(norms: Operand) -> Operand:
-            return (norms > 0) / (norms + 1e-12 * np.mean(norms))
 
         def on_host(method: Callable[[Operand], Operand]) -> Callable[[Operand], Array]:
             return lambda values: device.fetch(method(values))
@@ -256,9 +288,11 @@ class OperatorProperties(ABC):
         forward, adjoint, spread, gather = map(
             on_host, (self.forward, self.adjoint, self.spread, self.gather)
         )
-        right = inverse(gather(real.type(1)))
-        left = inverse(spread(right))
-        count = probe_count(self.shape[0] * self.shape[1])
+        right = _inverse(gather(real.type(1)))
+        left = _inverse(spread(right))
+        # If both sides are scaled by their raw norms, each undoes some of the other's evening.
+        is_scaled_twice = self._survey is not None and min(np.size(left), np.size(right)) > 1
+        count = _PROBES_OF_EVENED if is_scaled_twice else probe_count(math.prod(self.shape))
         signs = probe_generator().integers(2, size=(count, *inputs), dtype=np.int8) * 2 - 1
         # The last probe is constant: A's mean acts along it.
         probes = np.concatenate([signs, np.ones_like(signs[:1])]) * np.sqrt(right)
@@ -267,5 +301,8 @@ class OperatorProperties(ABC):
         back = adjoint(images * np.sqrt(left)) * np.sqrt(right)
         rows = np.broadcast_to(left * spread(right), (1, *grid(self.output_shape)))
         columns = np.broadcast_to(right * gather(left), (1, *inputs))
+        if is_scaled_twice:
+            rows = _without_chance(ew.abs2(images[:-1]))
+            columns = _without_chance(back[:-1].real * signs)
         fourth = float(ew.abs2(back[:-1]).sum()) / count / float(rows.sum()) ** 2
         return Survey(rows, columns, row_sums, back[-1], fourth)

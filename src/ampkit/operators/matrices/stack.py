@@ -14,6 +14,7 @@ from ampkit.compute.process import memory
 from ampkit.compute.types import Array, Operand
 from ampkit.operators.base import Operator
 from ampkit.operators.factorisation import Factorisation, OwnEigenbases
+from ampkit.operators.properties import FourthMoment
 
 
 def _weighted_sum(weights: Array, values: Operand) -> Operand:
@@ -148,9 +149,10 @@ class Members(Operator):
     def gather(self, precision: Operand) -> Operand:
         return self._columns * (_weighted_sum(self._rows, precision) / self.shape[1])
 
-    def _excess(self) -> Operand:
+    @cached_property
+    def _fourth_moment(self) -> FourthMoment:
         n, d = self.shape
-        return (d + self.stack._moments[0][self.index]) / (d + d * (d - 1) / n)
+        return FourthMoment((d + self.stack._moments[0][self.index]) / (d + d * (d - 1) / n))
 
     @cached_property
     def _largest_cosine(self) -> Array:

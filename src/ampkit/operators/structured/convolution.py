@@ -20,7 +20,7 @@ from ampkit.compute.transforms.convolve.product import Product
 from ampkit.compute.types import Array, Operand, Shape
 from ampkit.operators.base import Operator
 from ampkit.operators.factorisation import ConjugateGradients, Eigenbasis, Factorisation
-from ampkit.operators.properties import uneven
+from ampkit.operators.properties import FourthMoment, uneven
 
 # With fewer channels than this, one variance per position is not safe.
 _CHANNELS_TO_POOL = 256
@@ -127,16 +127,23 @@ class Convolution(Operator):
     def gain(self) -> float:
         return float(self._energy[0].mean())
 
-    def _excess(self) -> float:
+    @property
+    def _draws(self) -> float:
+        # Very few filters are no sample of a law: their spectrum is judged as it is.
+        is_sample = min(self.filters.shape[:2]) >= _CHANNELS_FOR_GAMP
+        return self.filters.size if is_sample else super()._draws
+
+    @cached_property
+    def _fourth_moment(self) -> FourthMoment:
         # A filter meets itself at most k - 1 places away, so a shorter period has the same moments.
         short = tuple(
             min(q, 4 * k) for q, k in zip(self.positions, self.filters.shape[2:], strict=True)
         )
         if short == self.positions or not self._pools_channels:
-            return float(super()._excess())
+            return super()._fourth_moment
         stand_in = Convolution(self.filters, short, method="direct")
         stand_in._energy = self._energy
-        return stand_in._excess()
+        return stand_in._fourth_moment
 
     @cached_property
     def _pools_channels(self) -> bool:
