@@ -64,7 +64,6 @@ def diffraction(put):
 
 def main(where, *flags):
     os.environ["AMPKIT_TEST_DEVICE"] = where
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the libraries share a GPU
     if "--no-tests" not in flags:
         subprocess.run(
             [sys.executable, "-m", "pytest", TESTS / "compute/test_devices.py"], check=True

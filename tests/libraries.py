@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 ON_GPU = os.environ.get("AMPKIT_TEST_DEVICE") == "gpu"
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the libraries share a GPU
 NAMES = ["jax", "torch", "cupy"] if ON_GPU else ["jax", "torch", "array_api_strict"]
 
 

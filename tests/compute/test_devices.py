@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from libraries import NAMES, converter
+from libraries import NAMES, ON_GPU, converter
 
 import ampkit as ak
 from ampkit import channels, layers, operators, priors
@@ -114,7 +114,7 @@ def transfers(monkeypatch):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("library", NAMES[1:])
+@pytest.mark.parametrize("library", NAMES if ON_GPU else NAMES[1:])  # JAX is slow to compile
 def test_agrees_with_numpy(library, name, transfers):
     check_agreement(name, converter(library), transfers)
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import dask.array as da
 import numpy as np
 import pytest
-from libraries import NAMES, converter
+from libraries import NAMES, ON_GPU, converter
 from scipy.sparse import csr_array
 
 import ampkit as ak
@@ -23,6 +23,7 @@ SPARSE = priors.BernoulliGaussian(0.1)
 A, X = operators.gaussian(60, 80, rng=0).matrix, SPARSE.sample(80, rng=1)
 Y = A @ X
 THIN = A * (np.abs(A) > 0.05)
+needs_gpu = pytest.mark.skipif(not ON_GPU, reason="AMPKIT_TEST_DEVICE is not gpu")
 
 
 @pytest.fixture
@@ -126,11 +127,22 @@ def test_tensors_without_plain_values_are_refused(torch):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_sparse_tensors(torch):
-    dense = torch.tensor(THIN, requires_grad=True)
+    put = converter("torch")
+    dense = put(THIN).requires_grad_()
     for matrix in (dense.to_sparse(), dense.to_sparse_csc(), dense.detach().to_sparse_bsr((2, 2))):
         np.testing.assert_array_equal(operators.as_operator(matrix).to_dense(), THIN)
-    fit = ak.recover(dense.to_sparse_csr(), torch.tensor(THIN @ X))
-    assert ak.relative_error(fit.x.numpy(), X) < 1e-3
+    fit = ak.recover(dense.to_sparse_csr(), put(THIN @ X))
+    assert fit.x.device == dense.device
+    assert ak.relative_error(fit.x, X) < 1e-3
+
+
+@needs_gpu
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_sparse_matrices_of_cupy(form):
+    put, sparse = converter("cupy"), pytest.importorskip("cupyx.scipy.sparse")
+    fit = ak.recover(sparse.csr_matrix(put(THIN)).asformat(form), y := put(THIN @ X))
+    assert type(fit.x) is type(y)
+    assert ak.relative_error(fit.x, X) < 1e-3
 
 
 def test_sparse_matrices_of_jax():
@@ -186,8 +198,8 @@ def test_jax_multiplies_in_full_precision_outside_a_compiled_call():
 
 
 def test_autocast_is_ignored(torch, accelerator):
-    matrix, y = torch.tensor(A).float(), torch.tensor(Y).float()
-    with torch.autocast("cpu", torch.bfloat16):
+    matrix, y = (converter("torch")(values).float() for values in (A, Y))
+    with torch.autocast(y.device.type, torch.bfloat16):
         fit = ak.recover(matrix, y, SPARSE)
     assert torch.equal(fit.x, ak.recover(matrix, y, SPARSE).x)
 
@@ -200,6 +212,24 @@ def test_tf32_is_noticed(torch):
         assert functions._rounds_products(place)
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@needs_gpu
+@pytest.mark.parametrize("library", NAMES)
+def test_tf32_rounds_the_librarys_products_but_not_ours(library):
+    pytest.importorskip(library)
+    program = f"""
+import numpy as np, ampkit as ak, libraries
+A, x = (ak.operators.gaussian(512, 512, dtype="float32", rng=k).matrix for k in range(2))
+exact, (A, x) = A.astype(float) @ x, map(libraries.converter({library!r}), (A, x))
+if {library == "torch"}:
+    __import__("torch").set_float32_matmul_precision("high")
+assert ak.relative_error(A @ x, exact) > 1e-4
+assert ak.relative_error(ak.operators.as_operator(A) @ x, exact) < 2e-6
+"""
+    path = os.pathsep.join(sys.path)
+    environment = os.environ | {"CUPY_TF32": "1", "PYTHONPATH": path}
+    subprocess.run([sys.executable, "-c", program], check=True, env=environment)
 
 
 @pytest.mark.parametrize("library", NAMES[1:])
