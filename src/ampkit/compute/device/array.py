@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ in_compiled_call = ContextVar("in_compiled_call", default=False)
 
 _RENAMED = {"absolute": "abs", "conjugate": "conj", "power": "pow", "rint": "round"}
 _RENAMED |= {"invert": "bitwise_invert"}
+# These take a Python number as it is, where an array would cost another launch. Division is left
+# out, since PyTorch would multiply by the reciprocal.
+_OPERATORS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 _NARROWER = {"float64": "float32", "complex128": "complex64", "int64": "int32"}
 _DLPACK_CPU = 1
 
@@ -38,17 +42,23 @@ class Place:
     def numpy_dtypes(self) -> dict[Any, np.dtype[Any]]:
         return {own: np.dtype(name) for name, own in self._dtypes.items()}
 
+    @functools.cached_property
+    def _own_dtypes(self) -> dict[np.dtype[Any], Any]:
+        """The library's nearest to each of NumPy's, whose `name` is too slow to look up by."""
+        narrowed = {wide: self._dtypes.get(narrow) for wide, narrow in _NARROWER.items()}
+        return {np.dtype(name): own for name, own in (narrowed | self._dtypes).items()}
+
     def __reduce__(self) -> tuple[Any, ...]:
         return place, (self.native(np.zeros(1, np.float32)),)  # a namespace cannot be pickled
 
     def __str__(self) -> str:
         return f"{self.library} on {self.device}"
 
-    @property
+    @functools.cached_property
     def library(self) -> str:
         return str(self.xp.__name__).removeprefix("array_api_compat.")
 
-    @property
+    @functools.cached_property
     def is_jax(self) -> bool:
         return self.library.startswith("jax")
 
@@ -59,23 +69,33 @@ class Place:
 
     def nearest(self, dtype: Any) -> np.dtype[Any]:
         """Some devices, and JAX by default, have no double precision."""
-        name = np.dtype(dtype).name
-        return np.dtype(name if name in self._dtypes else _NARROWER[name])
+        return self.numpy_dtypes[self._own_dtype(dtype)]
+
+    def _own_dtype(self, dtype: Any) -> Any:
+        dtype = np.dtype(dtype)
+        return self._own_dtypes[dtype if dtype.isnative else dtype.newbyteorder()]
 
     def native(self, value: Any, dtype: Any = None) -> Any:
         """The library's own array, on this device."""
         if type(value) is DeviceArray:
-            own = value.data.dtype if dtype is None else self._dtypes[self.nearest(dtype).name]
+            own = value.data.dtype if dtype is None else self._own_dtype(dtype)
             same = value.data.dtype == own and not value.is_weak
             return value.data if same else self.xp.astype(value.data, own)
         with np.errstate(over="ignore"):
             value = np.asarray(value, self.nearest(dtype or np.asarray(value).dtype))
-        own = self._dtypes[value.dtype.name]
+        own = self._own_dtype(value.dtype)
         if value.ndim or self.is_jax:
             device = None if self.is_jax and in_compiled_call.get() else self.device
             return self.xp.asarray(value.copy(), dtype=own, device=device)
         # Unlike a copy from the host, this does not wait for the device.
         return self.xp.full((), value.item(), dtype=own, device=self.device)
+
+    def operand(self, value: Any, dtype: np.dtype[Any]) -> Any:
+        """As `native`, but a number stays on the host, rounded to the type."""
+        if type(value) is DeviceArray or not np.isscalar(value):
+            return self.native(value, dtype)
+        with np.errstate(over="ignore"):
+            return self.nearest(dtype).type(value).item()
 
     def array(self, value: Any, dtype: Any = None) -> "DeviceArray":
         return DeviceArray(self.native(value, dtype), self)
@@ -156,8 +176,10 @@ def place_of(values: Any) -> Place:
 
 def kind_of(value: Any) -> Any:
     """What decides a result's type: a dtype, or the type of a Python number, which gives way."""
-    if type(value) is DeviceArray and value.is_weak:
-        return complex if value.dtype.kind == "c" else float
+    if type(value) is DeviceArray:
+        if value.is_weak:
+            return complex if value.dtype.kind == "c" else float
+        return value.dtype
     return type(value) if type(value) in (float, int, complex) else np.result_type(value)
 
 
@@ -238,6 +260,8 @@ class DeviceArray(NDArrayOperatorsMixin):
         dtypes = ufunc.resolve_dtypes((*kinds, None))
         if name == "conj" and dtypes[0].kind != "c":
             return self
+        if name in _OPERATORS and dtypes[0].kind in "fc" and not place.is_jax:
+            return DeviceArray(_OPERATORS[name](*map(place.operand, inputs, dtypes)), place)
         return DeviceArray(getattr(place.xp, name)(*map(place.native, inputs, dtypes)), place)
 
     def __pow__(self, exponent: Any) -> Any:
