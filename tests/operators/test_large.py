@@ -173,19 +173,21 @@ def test_phase_retrieval_from_a_file(route, tmp_path):
     assert abs(np.vdot(fit.x, x)) > 0.9999 * np.linalg.norm(fit.x) * np.linalg.norm(x)
 
 
-def test_a_fallback_never_converts_the_matrix(monkeypatch):
+@pytest.mark.parametrize(("window", "solver"), [(1, "gamp"), (4, "vamp")])
+def test_a_mean_or_a_fallback_never_converts_the_matrix(window, solver, monkeypatch):
     monkeypatch.setattr("ampkit.recovery.plan.choice._MOST_EP_ENTRIES", 0)
     monkeypatch.setattr("ampkit.operators.matrices.streamed._BATCH_ENTRIES", 2**16)
     monkeypatch.setattr(passes, "MIN_ENTRIES", 2**30)
     rng = np.random.default_rng(0)
     A, x = rng.random((12000, 120)) < 0.5, rng.standard_normal(120)
+    A = sum(np.roll(A, k, axis=1) for k in range(window)) > window / 2
     y = A @ x + 0.01 * rng.standard_normal(len(A))
     ak.recover(A[:500], y[:500])  # imports
     tracemalloc.start()
     fit = ak.recover(A, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (fit.solver, fit.converged) == ("vamp", True)
+    assert (fit.solver, fit.converged) == (solver, True)
     assert ak.relative_error(fit.x, x) < 1e-3
     assert peak < 3 * A.size
 

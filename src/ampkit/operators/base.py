@@ -111,6 +111,16 @@ class Operator(OperatorProperties):
             self._cache[key] = matrix.astype(np.result_type(matrix, float), copy=False)
         return cast(Array, self._cache[key])
 
+    def entries(self, rows: Any, columns: Any) -> Array:
+        """The entries at two slices, or at a slice and increasing indices."""
+        wanted = np.arange(self.shape[1])[columns]
+        if len(np.arange(self.shape[0])[rows]) < len(wanted):
+            return Operator.entries(self.H, columns, rows).conj().T
+        units = np.zeros((len(wanted), self.shape[1]), self.dtype)
+        units[np.arange(len(wanted)), wanted] = 1
+        images = self.forward(units.reshape(-1, *grid(self.input_shape)))
+        return cast(Array, device.fetch(images).reshape(len(wanted), -1).T[rows])
+
     def moved(self, place: device.Place | None) -> "Operator":
         """The same map on a device, or on the host for None."""
         return self if place == self.place else self._moved(place)

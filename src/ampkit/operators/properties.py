@@ -6,9 +6,9 @@ Operators supply raw measurements, and this module holds every threshold that ju
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,8 +24,8 @@ MOST_CORRELATION = 1.1
 # Below this a matrix is too nearly orthogonal for GAMP. It is for the exact values of a stack: a
 # probed value is judged by the probe's own error.
 _LEAST_CORRELATION = 0.8
-# A mean is harmful once it lifts the largest sigma^2 this far over that of independent entries.
-_MOST_OVER_EDGE = 1.5
+# A mean or factor is harmful once it lifts sigma^2 this far over the edge for independent entries.
+MOST_OVER_EDGE = 1.5
 
 # A stack's cosines are exact, so its bar is where harm begins: in binary detection at 64 x 32, one
 # pair at 0.8 or 0.9 makes GAMP err in 0.7% or 2% of problems, and EP in none. A single matrix is
@@ -36,7 +36,7 @@ _TWIN_COSINE, _TWIN_COSINE_IN_STACK = 0.97, 0.8
 # A matrix is spiky if its entries have heavy tails (a Gaussian's kurtosis is 3), and so few of
 # them carry a row or column that their sum is not Gaussian.
 _FEWEST_TERMS = 30
-_MOST_KURTOSIS = 5
+MOST_KURTOSIS = 5
 # A pattern of non-zeros shows only part of the kurtosis. The values' own multiplies it: by 1 for
 # signs, and by 3 if they are Gaussian.
 MOST_KURTOSIS_OF_PATTERN = 3
@@ -53,6 +53,17 @@ class Norms:
     gain: float
     rows: Array | None = None
     columns: Array | None = None
+
+    @classmethod
+    def of(cls, rows: Array, columns: Array, dtype: Any) -> Self:
+        """From the squared norm of each row and column."""
+        sides = uneven(rows, len(columns)), uneven(columns, len(rows))
+        real = np.finfo(dtype).dtype
+        by_row, by_column = (s if s is None else s.astype(real)[None, None] for s in sides)
+        return cls(float(rows.sum()) / len(rows), by_row, by_column)
+
+    def of_rows(self, rows: slice) -> Self:
+        return self if self.rows is None else replace(self, rows=self.rows[..., rows])
 
 
 @dataclass(frozen=True)
@@ -90,7 +101,7 @@ def _fourth_moment_of(found: Survey, draws: float) -> FourthMoment:
     n, d, scale = np.count_nonzero(rows), np.count_nonzero(columns), rows.sum() ** -0.5
     sums = [(found.row_sums, d), (found.column_sums, n)]
     top = max(np.square(abs(s * scale)).sum() / k for s, k in sums)  # at most the largest sigma^2
-    if top > _MOST_OVER_EDGE * (n**-0.5 + d**-0.5) ** 2:
+    if top > MOST_OVER_EDGE * (n**-0.5 + d**-0.5) ** 2:
         ratio = max(ratio, (MOST_CORRELATION + top**2 / independent) * error)
     return FourthMoment(float(ratio), error)
 
@@ -142,7 +153,7 @@ class OperatorProperties(ABC):
     # part of this operator, and what is known of the matrix has a value per problem.
     is_shared = True
     scales: Operand = 1.0
-    _most_kurtosis = _MOST_KURTOSIS
+    _most_kurtosis = MOST_KURTOSIS
 
     def __init__(self, output_shape: Shape, input_shape: Shape, dtype: Any) -> None:
         self.output_shape = output_shape
@@ -251,11 +262,8 @@ class OperatorProperties(ABC):
 
     @cached_property
     def _norms(self) -> Norms:
-        (n, d), real = self.shape, np.finfo(self.dtype).dtype
         if (found := self._survey) is not None:
-            sides = uneven(found.rows, d), uneven(found.columns, n)
-            factors = (None if side is None else side.astype(real)[None, None] for side in sides)
-            return Norms(float(found.rows.sum()) / n, *factors)
+            return Norms.of(found.rows, found.columns, self.dtype)
         total, columns = _probed_norms(
             self.adjoint, self.output_shape, self.dtype, _PROBES_OF_COLUMNS
         )
@@ -264,7 +272,12 @@ class OperatorProperties(ABC):
         _, rows = _probed_norms(
             lambda x: self.forward(x * evening), self.input_shape, self.dtype, _PROBES_OF_ROWS
         )
-        return Norms(total / n, rows, columns)
+        return Norms(total / self.shape[0], rows, columns)
+
+    @property
+    def _has_summed_norms(self) -> bool:
+        """Whether `_norms` come from the entries, and not from probes."""
+        return self._survey is not None
 
     @property
     def _draws(self) -> float:
@@ -291,7 +304,7 @@ class OperatorProperties(ABC):
         right = _inverse(gather(real.type(1)))
         left = _inverse(spread(right))
         # If both sides are scaled by their raw norms, each undoes some of the other's evening.
-        is_scaled_twice = self._survey is not None and min(np.size(left), np.size(right)) > 1
+        is_scaled_twice = self._has_summed_norms and min(np.size(left), np.size(right)) > 1
         count = _PROBES_OF_EVENED if is_scaled_twice else probe_count(math.prod(self.shape))
         signs = probe_generator().integers(2, size=(count, *inputs), dtype=np.int8) * 2 - 1
         # The last probe is constant: A's mean acts along it.

@@ -27,6 +27,7 @@ from ampkit.recovery.observers import observer
 from ampkit.recovery.plan import plan
 from ampkit.recovery.problem import ARRAYS_TO_START, Prepared, checked_start, prepare
 from ampkit.recovery.result import build_result
+from ampkit.recovery.routes import routed
 from ampkit.recovery.transforms.base import Transform
 from ampkit.recovery.transforms.covariates import Covariates
 from ampkit.recovery.transforms.parts import RealParts
@@ -158,12 +159,12 @@ def recover(
             callback(_delivered(now, home))
 
     def solve(call: Call) -> Result:
-        prepared = prepare(call)
+        prepared, own = routed(prepare(call), solver)
         start, chosen = checked_start(prepared, request), plan(prepared, solver, policy)
         with observer(prepared, callback and watch, progress) as observe, memory.recycling():
             outcome, *words = carry_out(chosen, prepared, start, observe)
             result = build_result(prepared, outcome, *words)
-        for transform in reversed(transforms):
+        for transform in reversed(transforms + own):
             result = transform.result(result, prepared, outcome)
         return result
 

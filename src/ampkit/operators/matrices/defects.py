@@ -1,11 +1,13 @@
-"""Cheap measures, from 64 rows of a dense matrix, of the local defects that mislead GAMP."""
+"""Cheap measures, from 64 rows of a matrix, of the local defects that mislead GAMP."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.types import Array
+from ampkit.operators.base import Operator
 
 _TURNS = np.arange(0, 64, 8, dtype=np.uint64)[:, None]
 
@@ -29,9 +31,11 @@ def largest_cosine(sample: Array, columns: Callable[[Array], Array]) -> float:
     turned = (words << _TURNS) | (words >> (np.uint64(64) - _TURNS))
     ordered = np.sort(turned)
     distances = np.bitwise_count(ordered[:, 1:] ^ ordered[:, :-1])
+    is_near = distances <= len(signs) // 10
+    nearest = np.argwhere(is_near)[np.argsort(distances[is_near], kind="stable")[:20]]
     pairs = [
         np.flatnonzero(np.isin(turned[turn], ordered[turn, place : place + 2]))[:2]
-        for turn, place in np.argwhere(distances <= len(signs) // 10)[:20]
+        for turn, place in nearest
     ]
     if not pairs:
         return 0.0
@@ -41,3 +45,20 @@ def largest_cosine(sample: Array, columns: Callable[[Array], Array]) -> float:
     return max(
         float(abs(np.vdot(a, b)) / (np.linalg.norm(a) * np.linalg.norm(b) or 1)) for a, b in twins
     )
+
+
+class Sampled(Operator):
+    """A matrix whose local defects are worth the reading of some rows."""
+
+    @cached_property
+    def _sample(self) -> Array:
+        step = max(1, self.shape[0] // 64)
+        return self.entries(slice(0, 64 * step, step), slice(None))
+
+    @cached_property
+    def _largest_cosine(self) -> float:
+        return largest_cosine(self._sample, lambda columns: self.entries(slice(None), columns))
+
+    @cached_property
+    def _terms(self) -> float:
+        return min(self.shape) / max(kurtosis(self._sample, self._norms.columns), 1)

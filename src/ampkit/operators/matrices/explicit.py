@@ -1,7 +1,6 @@
 """What the entries of a matrix say about it, wherever they are kept."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +11,13 @@ from ampkit.compute.linalg.survey import Survey
 from ampkit.compute.process import threads
 from ampkit.compute.types import Array
 from ampkit.operators.base import Operator
-from ampkit.operators.matrices import defects
+from ampkit.operators.matrices.defects import Sampled
 
 LARGEST_TO_FACTORISE = 5000
 ALL = slice(None)
 
 
-class Explicit(Operator):
+class Explicit(Sampled):
     """A matrix whose entries can be read."""
 
     @abstractmethod
@@ -50,19 +49,6 @@ class Explicit(Operator):
             raise ValueError(f"A's entries are too large or small to square in {self.dtype}")
         return found
 
-    @cached_property
-    def _sample(self) -> Array:
-        step = max(1, self.shape[0] // 64)
-        return self.entries(slice(0, 64 * step, step), ALL)
-
-    @cached_property
-    def _largest_cosine(self) -> float:
-        return defects.largest_cosine(self._sample, lambda columns: self.entries(ALL, columns))
-
-    @cached_property
-    def _terms(self) -> float:
-        return min(self.shape) / max(defects.kurtosis(self._sample, self._norms.columns), 1)
-
     def _worthwhile_blocks(self) -> int:
         if (size := self.shape[0] * self.shape[1]) < passes.MIN_ENTRIES:
             return 1
@@ -76,7 +62,6 @@ class Explicit(Operator):
         return [self._block(*part) for part in threads.split(self.shape[0], count)]
 
     def _block(self, start: int, end: int) -> Operator:
-        block, whole = self._some_rows(start, end), self._norms
-        rows = None if whole.rows is None else whole.rows[..., start:end]
-        block._norms = replace(whole, rows=rows)
+        block = self._some_rows(start, end)
+        block._norms = self._norms.of_rows(slice(start, end))
         return block

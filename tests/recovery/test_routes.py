@@ -1,0 +1,144 @@
+"""Matrices that are recognised go to a cheap solver, and lose nothing by it."""
+
+import numpy as np
+import pytest
+import pywt
+from scipy import fft, sparse
+from scipy.sparse.linalg import aslinearoperator
+
+import ampkit as ak
+from ampkit import channels, operators, priors
+from ampkit.operators.algebra.deflated import deflation
+
+FORMS = {"array": np.asarray, "sparse": sparse.csr_array, "operator": aslinearoperator}
+WAVELETS = np.concatenate(pywt.wavedec(np.eye(128), "sym4", "periodization", 3, axis=0)).T
+COSINES = fft.dct(np.eye(256), norm="ortho", axis=0)
+SPARSE, NOISE = priors.BernoulliGaussian(0.1), channels.Gaussian(1e-4)
+
+
+def problem(A, seed=0, prior=SPARSE, batch=()):
+    x = prior.sample((A.shape[1], *batch), rng=seed)
+    return x, NOISE.sample(A @ x, rng=seed + 1)
+
+
+def mse(estimate, x):
+    return np.mean(np.abs(estimate - x) ** 2)
+
+
+def on_support(A, x, y):
+    """Least squares, given which entries are not zero."""
+    estimate = np.zeros_like(x)
+    columns = A[:, x != 0]
+    if np.iscomplexobj(A) and not np.iscomplexobj(x):
+        columns, y = (np.concatenate([v.real, v.imag]) for v in (columns, y))
+    estimate[x != 0] = np.linalg.lstsq(columns, y)[0]
+    return estimate
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("dtype", [np.float32, float])
+@pytest.mark.parametrize("spread", [0, 0.01, 1])
+def test_orthogonal_columns_give_the_exact_posterior(form, dtype, spread):
+    norms = np.random.default_rng(0).lognormal(0, spread, 128)
+    A = (WAVELETS * norms).astype(dtype)
+    prior, channel = priors.Gaussian(), channels.Gaussian(0.1)
+    y = channel.sample(A @ prior.sample(128, rng=1), rng=2).astype(dtype)
+    fit = ak.recover(FORMS[form](A), y, prior, channel, learn=False)
+    assert "orthogonal columns" in fit.reason
+    assert fit.x == pytest.approx(A.T @ y / (norms**2 + 0.1), abs=1e-4)
+    assert fit.var == pytest.approx(0.1 / (norms**2 + 0.1), rel=1e-3)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("A", [WAVELETS, 3 * np.random.default_rng(0).permutation(COSINES)[:150]])
+def test_the_noise_is_learned_under_orthogonal_rows(form, A):
+    x, y = problem(A)
+    fit = ak.recover(FORMS[form](A), y)
+    assert "orthogonal rows" in fit.reason
+    assert mse(fit.x, x) < 1.2 * mse(ak.recover(A, y, solver="ep").x, x)
+    assert fit.channel.var == pytest.approx(1e-4, rel=0.4)
+
+
+def test_orthogonality_is_not_used_where_one_variance_would_mislead():
+    y = problem(WAVELETS)[1]
+    fits = [
+        ak.recover(WAVELETS, y, mask=np.arange(128) % 3 > 0),
+        ak.recover(WAVELETS, y.clip(-0.3, 0.3), channel=channels.Clipped(-0.3, 0.3, 1e-4)),
+        *(
+            ak.recover(A, problem(A)[1])
+            for A in (COSINES[:128], WAVELETS[:110], WAVELETS + 1e-6 * COSINES[:128, :128])
+        ),
+    ]
+    assert not any("orthogonal" in fit.reason for fit in fits)
+
+
+def with_factors(count, complex=False, shape=(200, 400)):
+    noise, left, right = (
+        priors.Gaussian(complex=complex).sample(size, rng=seed)
+        for seed, size in enumerate([shape, (shape[0], count), (count, shape[1])], 10)
+    )
+    return noise + left @ right
+
+
+POOLS = np.random.default_rng(3).integers(2, size=(200, 400)).astype(float)
+SHRUNK = {
+    "pools": (POOLS, 1),
+    "uneven pools": (POOLS * np.random.default_rng(4).lognormal(0, 0.5, 400), 1),
+    "factors": (with_factors(5), 5),
+    "tall": (with_factors(2, shape=(400, 150)), 2),
+    "complex": (with_factors(3, complex=True), 3),
+}
+
+
+@pytest.mark.parametrize("name", SHRUNK)
+def test_the_deflated_matrix_is_what_it_claims(name):
+    A, count = SHRUNK[name]
+    found = deflation(operators.Dense(A), float)
+    U, B = found.vectors.T, found.operator
+    expected = A - U * (1 - found.shrinkage) @ (U.conj().T @ A)
+    assert U.shape[1] == count
+    assert B.to_dense() == pytest.approx(expected)
+    assert operators.Operator.to_dense(B) == pytest.approx(expected)
+    assert B.entries(slice(3, 9), [5, 7]) == pytest.approx(expected[3:9, [5, 7]])
+    assert B.gain == pytest.approx(np.sum(abs(expected) ** 2) / len(A))
+    assert np.vstack([b.to_dense() for b in B.blocks(3)]) == pytest.approx(expected)
+    x = priors.Gaussian(complex=True).sample((2, 1, A.shape[1]), rng=0)
+    back, z = B.sweep(x, lambda z: (2 * z,))
+    assert back == pytest.approx(2 * x @ expected.T @ expected.conj())
+    assert B.sweep_columns(z, lambda x: (2 * x,))[0] == pytest.approx(2 * back @ expected.T)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", SHRUNK)
+def test_a_mean_or_a_few_factors_go_to_gamp(name, form):
+    A = SHRUNK[name][0]
+    x, y = problem(A)
+    fit = ak.recover(FORMS[form](A), y, SPARSE)
+    assert (fit.solver, fit.status) == ("gamp", "converged")
+    best = on_support(A, x, y)
+    assert mse(fit.x, x) < 1.5 * mse(best, x)
+    assert mse(fit.x, x) == pytest.approx(fit.predicted_mse, rel=0.6)
+
+
+def test_a_large_mean_spoils_neither_x_nor_the_fit():
+    A = POOLS + 100
+    x, y = problem(A, prior=priors.NonNegative(0.1), batch=(3,))
+    fit = ak.recover(A, y)
+    assert fit.solver == "gamp"
+    assert mse(A @ fit.x, y) < 1e-4
+    assert mse(fit.x, x) < 2 * mse(np.transpose([*map(on_support, [A] * 3, x.T, y.T)]), x)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_defects_under_a_mean_keep_a_matrix_from_gamp(form):
+    twins, intercept = POOLS.copy(), POOLS.copy()
+    twins[:, 7], intercept[:, 0] = 1 - twins[:, 90], 1
+    for A in (twins, intercept, POOLS + np.roll(POOLS, 1, 1) + np.roll(POOLS, 2, 1)):
+        assert deflation(operators.as_operator(FORMS[form](A)), float) is None
+
+
+def test_gamp_still_hands_on_what_it_fails_at():
+    with pytest.warns(ak.ConvergenceWarning):
+        fit = ak.recover(POOLS, problem(POOLS)[1], priors.Binary(), NOISE, learn=False)
+    assert "factor" in fit.reason
+    assert "GAMP did not converge" in fit.reason
