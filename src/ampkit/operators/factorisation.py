@@ -20,6 +20,8 @@ from ampkit.operators.properties import OperatorProperties
 
 _MAX_STEPS = 400
 _ACCURACY = 1e-5  # of a solve: its residual over its right-hand side
+ROUGH_ACCURACY = 1e-2  # the same, for a warm start
+_ROUGH_STEPS = 60
 _PROBE_ENTRIES = 2**14  # in all: a trace's relative error is about one over the root of this
 
 
@@ -66,6 +68,12 @@ class Factorisation(ABC):
         else:
             hint = self.invert(values, x_precision, z_precision, hint)
         return A.adjoint(hint) if self.is_wide else hint, hint
+
+    def image(
+        self, solution: Array, residual: Array, hint: Array, precisions: tuple[Operand, Operand]
+    ) -> Array:
+        """A times the solution of a `solve`. The rest of that call may spare the product."""
+        return self.operator.forward(solution)
 
 
 class Eigenbasis(Factorisation):
@@ -160,14 +168,16 @@ class OwnEigenbases(Factorisation):
 class ConjugateGradients(Factorisation):
     """Needs only products. The spectrum comes from stochastic Lanczos quadrature."""
 
-    def __init__(self, operator: OperatorProperties) -> None:
+    def __init__(self, operator: OperatorProperties, is_rough: bool = False) -> None:
         super().__init__(operator, np.empty(0), np.empty(0))
+        self._accuracy = ROUGH_ACCURACY if is_rough else _ACCURACY
+        self._steps = _ROUGH_STEPS if is_rough else _MAX_STEPS
         self._grid = grid(operator.output_shape if self.is_wide else operator.input_shape)
         size = min(operator.shape)
         probes = normal(
             probe_generator(), (min(32, 1 + _PROBE_ENTRIES // size), *self._grid), operator.dtype
         )
-        nodes, weights = spectral_measure(self._gram, np.sign(probes), min(_MAX_STEPS, 2 * size))
+        nodes, weights = spectral_measure(self._gram, np.sign(probes), min(self._steps, 2 * size))
         self.eigenvalues, self.counts = np.maximum(nodes, 0) * operator.gain, weights * size
 
     def _gram(self, values: Array) -> Array:
@@ -195,6 +205,6 @@ class ConjugateGradients(Factorisation):
         helps = inner(residual, residual) < square  # a bad start is ignored
         start, residual = np.where(helps, start, 0), np.where(helps, residual, target)
         found = conjugate_gradients(
-            shifted, start, residual, _MAX_STEPS, least_residual=_ACCURACY**2 * square
+            shifted, start, residual, self._steps, least_residual=self._accuracy**2 * square
         )
         return cast(Array, found.reshape(values.shape) * (size / scale))

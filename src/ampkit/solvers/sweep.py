@@ -71,5 +71,7 @@ class MessagePassing(Solver):
         self, problem: Problem, start: Start, policy: Policy, observe: Observer | None
     ) -> Outcome:
         state, overlap = self.init(problem, start)
-        outcome = self.run(state, policy, observe)
+        return self.calibrated(problem, self.run(state, policy, observe), overlap)
+
+    def calibrated(self, problem: Problem, outcome: Outcome, overlap: Array | None) -> Outcome:
         return calibrate(self.prior, self.measurement, problem, outcome, overlap)

@@ -12,8 +12,10 @@ from ampkit.layout import grid
 from ampkit.operators.base import Operator
 from ampkit.operators.matrices.dense import Dense
 from ampkit.operators.matrices.sparse import Sparse
+from ampkit.operators.matrices.streamed import Panelled
 
 _MOST_ENTRIES = 2**27  # to find by products, one for each column
+_MOST_STORED_ENTRIES = 2**25  # a larger matrix is used as stored so as not to be copied
 _CHUNK = 2**20  # entries at a time
 _MOST_DENSITY = 0.1  # of a matrix that is quicker as a sparse one
 
@@ -34,9 +36,12 @@ def _columns(A: Operator, which: Array) -> Array:
 def _formed(A: Operator) -> Any:
     from scipy import sparse
 
-    if isinstance(A, Sparse):
-        return sparse.csc_array(A.matrix)
     n, d = A.shape
+    if isinstance(A, Sparse):
+        is_full = A.matrix.nnz >= _MOST_DENSITY * n * d and memory.fits(
+            2 * n * d * A.dtype.itemsize
+        )
+        return A.to_dense() if is_full else sparse.csc_array(A.matrix)
     if not isinstance(A, Dense) and n * d > _MOST_ENTRIES:
         return None
     parts = [np.arange(*part) for part in split(d, 1 + max(n, d) * d // _CHUNK)]
@@ -51,6 +56,16 @@ def _formed(A: Operator) -> Any:
     for part in parts:
         matrix[:, part[0] : part[-1] + 1] = _columns(A, part)
     return matrix
+
+
+def can_be_formed(A: Operator) -> bool:
+    """Whether `formed` will succeed, and leave room to work. This takes no product."""
+    if A.place or not A.is_shared:
+        return False
+    entries, is_held = A.shape[0] * A.shape[1], isinstance(A, Dense)
+    most = _MOST_STORED_ENTRIES if isinstance(A, Panelled) else _MOST_ENTRIES
+    needed = (3 - is_held) * entries * A.dtype.itemsize
+    return isinstance(A, Sparse) or ((is_held or entries <= most) and memory.fits(needed))
 
 
 def formed(A: Operator, real_form: bool = False) -> Any:

@@ -6,11 +6,13 @@ from functools import partial
 
 from ampkit.compute import device
 from ampkit.priors import Structured
-from ampkit.recovery.plan import assembly, choice
+from ampkit.recovery.plan import assembly, choice, general
 from ampkit.recovery.problem import Prepared
-from ampkit.solvers.interface import Solver
+from ampkit.solvers.interface import Outcome, Solver
 from ampkit.solvers.measurement.aliasing import Aliasing, aliasing
+from ampkit.solvers.measurement.ep import require_room
 from ampkit.solvers.policy import Policy
+from ampkit.solvers.stages import Finished
 
 _GAMP_ITERATIONS_IN_STACK = 40  # after which EP finishes the stragglers sooner
 _DROP_SHARE = 0.15  # dropping problems from a stack copies about as much as this share computes
@@ -21,6 +23,10 @@ class Attempt:
     name: str
     solver: Callable[[], Solver]  # built only if it is needed, which may take a factorisation
     policy: Policy
+
+    def finisher(self, outcome: Outcome) -> str:
+        """The name of the method that gave its outcome."""
+        return outcome.method if isinstance(outcome, Finished) else self.name
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ def plan(prepared: Prepared, name: str, policy: Policy) -> Plan:
     """`name` is the solver that the user asked for."""
     _check(prepared, name)
     A, prior, problem = prepared.operator, prepared.call.prior, prepared.problem
+    is_general, is_asked_for = general.applies(prepared, policy.is_adaptive), name != "auto"
     if prior.image is not None:
         kind = aliasing(A, problem.readings.observed, prior.image.shape)
         is_white = kind is Aliasing.WHITE
@@ -52,19 +59,23 @@ def plan(prepared: Prepared, name: str, policy: Policy) -> Plan:
         by_band = problem.channel.is_linear and not (is_white and is_orthogonal)
         names, reason = choice.image_methods(A, is_white, by_band, name)
     elif name == "auto":
-        names, reason = choice.methods(prepared, policy.retries)
+        names, reason = choice.methods(prepared, policy.retries, is_general)
     else:
         names, reason = [name], "it was asked for"
 
     def solver(name: str) -> Solver:
         if name == "ep" and A.place:
             raise device.NeedsHost("factorises with LAPACK")
+        if name == "ep" and not (is_general or problem.prior.parts[1]):
+            require_room(A)
         if prior.image is not None:
             return assembly.on_image(prepared, prior.image, kind, by_band, name, policy.is_adaptive)
         if prior.rows is not None:
             return assembly.on_rows(prepared, prior.rows, name, policy.is_adaptive)
         if name == "ep" and problem.prior.parts[1]:
             return assembly.on_latent(prepared, policy.is_adaptive)
+        if name == "ep" and is_general:
+            return general.solver(prepared, assembly.plain(prepared, name, True), is_asked_for)
         return assembly.plain(prepared, name, policy.is_adaptive)
 
     if is_stack := not A.is_shared:

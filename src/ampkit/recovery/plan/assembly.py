@@ -25,7 +25,7 @@ from ampkit.solvers.latent.solver import LatentEp
 from ampkit.solvers.learning.prior import Fitting
 from ampkit.solvers.measurement.aliasing import Aliasing
 from ampkit.solvers.measurement.columns import MatrixGampFactor, RotatedFactor
-from ampkit.solvers.measurement.ep import Ep, require_room
+from ampkit.solvers.measurement.ep import Ep
 from ampkit.solvers.measurement.factor import MeasurementFactor, Method
 from ampkit.solvers.measurement.gamp import ColumnOrderFactor, Gamp
 from ampkit.solvers.measurement.subbands import SubbandFactor
@@ -62,8 +62,6 @@ def _measuring(
 ) -> tuple[Operator, tuple[Operator, ...], Method, Learned, bool]:
     """The fields of every measurement factor."""
     A = prepared.operator
-    if name == "ep":
-        require_room(A)
     method = _method(name, A)
     return A, _blocks(prepared, method, is_adaptive), method, prepared.learned, is_adaptive
 
@@ -85,7 +83,7 @@ def _plain_factor(prepared: Prepared, method: Method) -> EntrywiseFactor:
     return EntrywiseFactor(own, fitting)
 
 
-def plain(prepared: Prepared, name: str, is_adaptive: bool) -> Solver:
+def plain(prepared: Prepared, name: str, is_adaptive: bool) -> MessagePassing:
     """For a prior of one layer, or a network of random weights."""
     measurement = MeasurementFactor(*(fields := _measuring(prepared, name, is_adaptive)))
     prior = _plain_factor(prepared, measurement.method)

@@ -4,12 +4,12 @@ import numpy as np
 
 from ampkit.operators import Operator
 from ampkit.operators.properties import MOST_CORRELATION
+from ampkit.recovery.plan import general
+from ampkit.recovery.plan.general import MOST_EXACT_ENTRIES, MOST_EXACT_WORK
 from ampkit.recovery.problem import Prepared
 from ampkit.solvers.latent.network import work as work_on_latent
 from ampkit.solvers.latent.solver import CHEAP_WORK
 
-_MOST_EP_WORK = 2e10  # min(n, d)^2 max(n, d): about a third of a second an iteration
-_MOST_EP_ENTRIES = 2**25
 FEWEST_FOR_GAMP = 100  # rows or columns
 _FEWEST_FOR_TALL_GAMP = 24  # columns, in a stack
 _MOST_ENTRIES_OF_CHEAP_STACK = 2**20
@@ -23,7 +23,7 @@ def _network_methods(prepared: Prepared) -> tuple[list[str], str]:
     work = work_on_latent(A, layers)
     is_cheap = work < CHEAP_WORK
     if any(layer.W.correlation > MOST_CORRELATION for layer in layers):
-        if work > _MOST_EP_WORK:
+        if work > MOST_EXACT_WORK:
             return ["gamp"], "the network's latent and noisy layers are too large for EP"
         return ["ep"], "the network's weights do not look independent"
     if is_cheap and layers[0].W.shape[1] < FEWEST_FOR_GAMP:
@@ -49,11 +49,12 @@ def _stack_methods(prepared: Prepared, retries: bool) -> tuple[list[str], str]:
 
 def _repays_sharing(A: Operator, batch: int, work: float) -> bool:
     """Whether VAMP's one factorisation should replace EP's, made for each problem and step."""
-    return batch * work > _MOST_EP_WORK and not (A.has_twin_columns or A.is_spiky)
+    is_costly = batch > 1 and batch * work > MOST_EXACT_WORK
+    return is_costly and not (A.has_twin_columns or A.is_spiky)
 
 
-def methods(prepared: Prepared, retries: bool) -> tuple[list[str], str]:
-    """Methods to try in turn, and the reason for the first."""
+def methods(prepared: Prepared, retries: bool, is_general: bool) -> tuple[list[str], str]:
+    """Methods to try in turn, and the reason for the first. With `is_general`, EP has no limit."""
     A, (n, d) = prepared.operator, prepared.operator.shape
     if not A.is_shared:
         return _stack_methods(prepared, retries)
@@ -61,13 +62,13 @@ def methods(prepared: Prepared, retries: bool) -> tuple[list[str], str]:
         return _network_methods(prepared)
     if A.has_orthogonal_columns:
         return ["vamp"], "A has orthogonal columns"
-    work = min(n, d) * n * d * (4 if A.dtype.kind == "c" else 1)
+    work = general.work(A)
     if prepared.is_joint:
         work *= prepared.problem.batch
-    affordable = work <= _MOST_EP_WORK and n * d <= _MOST_EP_ENTRIES
+    affordable = work <= MOST_EXACT_WORK and n * d <= MOST_EXACT_ENTRIES
     # A phaseless reading can be less certain than its belief, which VAMP's average makes up for.
     exact = affordable and not prepared.call.channel.is_symmetric
-    robust = ["ep" if exact else "vamp"]
+    robust = ["ep" if exact or is_general else "vamp"]
     if affordable and min(n, d) < FEWEST_FOR_GAMP:
         names, reason = robust, "the problem is too small for the averages that GAMP takes"
     elif prepared.is_joint and min(n, d) < _ROWS_PER_COLUMN * prepared.problem.batch:
@@ -79,9 +80,13 @@ def methods(prepared: Prepared, retries: bool) -> tuple[list[str], str]:
         names, reason = ["gamp", robust[0]], "A's entries look independent"
     else:
         names, reason = robust, "A's entries do not look independent"
-        if not affordable and A.correlation < 2:
+        if not (affordable or is_general) and A.correlation < 2:
             names = ["vamp", "gamp"]
-        elif exact and not prepared.is_joint and _repays_sharing(A, prepared.problem.batch, work):
+        elif (
+            robust == ["ep"]
+            and not prepared.is_joint
+            and _repays_sharing(A, prepared.problem.batch, work)
+        ):
             names, reason = ["vamp", "ep"], f"{reason}, and the problems can share a factorisation"
     return names, reason
 

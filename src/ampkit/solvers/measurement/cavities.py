@@ -1,32 +1,44 @@
 """What all the other entries say of each, in a Gaussian linear model, by one factorisation."""
 
 from contextlib import suppress
-from typing import Any, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from ampkit.compute import elementwise as ew
+from ampkit.compute.linalg import blas
+from ampkit.compute.linalg.banded import Band
+from ampkit.compute.linalg.blas import squared_norms, whitener
 from ampkit.compute.linalg.small_matrices import joined
 from ampkit.compute.types import Array
 
+__all__ = ["BandedModel", "Cavities", "Sites", "cavities", "whitener"]
+
 _FEWEST_TOGETHER = 8  # problems, for NumPy's stacked routines to beat LAPACK's one by one
+_LEAST_NOISE = 1e-12  # over the variance of z: less would be lost in the rounding of a Gram matrix
 
 
-def _add_identity(gram: Array, identity: float) -> None:
-    # Rounding in the Gram matrix must not outweigh the identity.
-    diagonal = np.einsum("...ii->...i", gram)
-    diagonal += identity + 1e-15 * gram.shape[-1] ** 0.5 * diagonal.real
+class Sites(NamedTuple):
+    """The model x ~ N(r, x_var) and A x ~ N(target, 1/z_precision), and what the last step found.
+
+    Each is a vector, or has a row per problem.
+    """
+
+    r: Array
+    x_var: Array
+    target: Array
+    z_precision: Array
+    x: Array  # near the posterior mean
+    heard: Array  # the precision of the last cavity of each x
+    z_var: Array  # and the variance of that of each z
 
 
-def whitener(gram: Array, identity: float = 1.0) -> Array:
-    """The inverse of the Cholesky factor of identity * I + gram."""
-    from scipy.linalg import get_lapack_funcs
+class Cavities(NamedTuple):
+    """What all the others say of each entry."""
 
-    _add_identity(gram, identity)
-    routines: Any = get_lapack_funcs(("potrf", "trtri"), (gram,))
-    factorise, invert = routines
-    factor, failed = factorise(gram, lower=True, overwrite_a=True)
-    return np.full_like(gram, np.nan) if failed else invert(factor, lower=True, overwrite_c=True)[0]
+    field: Array
+    precision: Array
+    z_mean: Array
+    z_var: Array
 
 
 def _triangular_inverse(factors: Array) -> Array:
@@ -41,30 +53,20 @@ def _triangular_inverse(factors: Array) -> Array:
 
 
 def _whiten(short: Array) -> tuple[Array, Array]:
-    """For each matrix S, the whitener W of S S^H, and W S."""
+    """For each matrix S, the whitener W of S S^H, and W S, which may overwrite S."""
     if len(short) >= _FEWEST_TOGETHER:
         gram = short @ short.conj().mT
-        _add_identity(gram, 1.0)
+        blas.add_identity(gram, 1.0)
         # One bad problem fails them all, and they are then taken one by one.
         with suppress(np.linalg.LinAlgError):
             inverse = _triangular_inverse(np.linalg.cholesky(gram))
             return inverse, inverse @ short
-    from scipy.linalg import get_blas_funcs
-
-    kind = "herk" if ew.is_complex(short) else "syrk"
-    square, triangular = get_blas_funcs((kind, "trmm"), (short,))
     parts: list[tuple[Array, ...]] = []
-    for matrix in map(np.asfortranarray, short):
-        inverse = whitener(square(1.0, matrix, lower=True))
-        parts.append((inverse[None], triangular(1.0, inverse, matrix, lower=True)[None]))
+    for matrix in short:
+        inverse = whitener(blas.gram(matrix))
+        parts.append((inverse[None], blas.triangle_times(inverse, matrix)[None]))
     inverse, whitened = joined(parts)
     return inverse, whitened
-
-
-def _squared_norms(matrices: Array) -> Array:
-    if ew.is_complex(matrices):
-        return _squared_norms(matrices.real) + _squared_norms(matrices.imag)
-    return cast(Array, np.einsum("kij,kij->kj", matrices, matrices))
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
@@ -84,30 +86,54 @@ def _leave_one_out(B: Array, residual: Array) -> tuple[Array, ...]:
     """
     is_wide = B.shape[1] <= B.shape[2]
     inverse, whitened = _whiten(B if is_wide else B.conj().mT)
-    long_share, short_share = _squared_norms(whitened), _squared_norms(inverse)
+    long_share, short_share = squared_norms(whitened), squared_norms(inverse)
     if is_wide:
         white = _times(inverse, residual)
         u, w = (_adjoint_times(matrix, white) for matrix in (whitened, inverse))
         return long_share, 1 - long_share, short_share, 1 - short_share, u, w
-    u = _adjoint_times(inverse, _times(whitened, residual))
-    return 1 - short_share, short_share, 1 - long_share, long_share, u, residual - _times(B, u)
+    white = _times(whitened, residual)
+    u, fitted = (_adjoint_times(matrix, white) for matrix in (inverse, whitened))
+    return 1 - short_share, short_share, 1 - long_share, long_share, u, residual - fitted
 
 
-def cavities(
-    A: Array, r: Array, x_var: Array, target: Array, z_precision: Array
-) -> tuple[Array, ...]:
-    """Given x ~ N(r, x_var) and A x ~ N(target, 1/z_precision), what all the others say of each
-    entry: (field, precision) on x, and (mean, variance) on z. Each vector has a row per problem.
-    """
-    right = np.sqrt(x_var)
-    B = A * right[:, None]
-    # Less noise than this would be lost in the rounding of B B^H.
-    z_precision = 1 / (1 / z_precision + 1e-12 * _squared_norms(B.mT))
-    left = np.sqrt(z_precision)
-    B *= left[..., None]
-    residual = left * (target - _times(A, r))
-    x_seen, x_left, z_own, z_rest, u, w = _leave_one_out(B, residual)
+def _unscaled(sites: Sites, left: Array, right: Array, shares: tuple[Array, ...]) -> Cavities:
+    """From `_leave_one_out` of diag(left) A diag(right)."""
+    x_seen, x_left, z_own, z_rest, u, w = shares
     x_left, z_own = np.maximum(x_left, 1e-15), np.maximum(z_own, 1e-15)
-    precision = np.maximum(x_seen, 1e-14) / (x_left * x_var)
-    z_var = np.maximum(z_rest, 0) / (z_own * z_precision)
-    return precision * r + u / (x_left * right), precision, target - w / (z_own * left), z_var
+    precision = np.maximum(x_seen, 1e-14) / (x_left * sites.x_var)
+    z_mean, z_var = sites.target - w / (z_own * left), np.maximum(z_rest, 0) / (z_own * left**2)
+    return Cavities(precision * sites.r + u / (x_left * right), precision, z_mean, z_var)
+
+
+def cavities(A: Array, sites: Sites) -> Cavities:
+    """For several problems, and one dense matrix or one for each."""
+    right = np.sqrt(sites.x_var)
+    B = A * right[:, None]
+    left = (1 / sites.z_precision + _LEAST_NOISE * squared_norms(B.mT)) ** -0.5
+    B *= left[..., None]
+    residual = left * (sites.target - _times(A, sites.r))
+    return _unscaled(sites, left, right, _leave_one_out(B, residual))
+
+
+class BandedModel:
+    """A sparse matrix, whose shorter side is factorised as a band."""
+
+    def __init__(self, matrix: Array) -> None:
+        self.matrix, self.is_wide = matrix, matrix.shape[0] < matrix.shape[1]
+        self.adjoint, self.squares = matrix.T.conj(), abs(matrix) ** 2
+        self.band = Band(self.adjoint if self.is_wide else matrix)
+
+    def cavities(self, sites: Sites) -> Cavities:
+        """For one problem."""
+        A, right = self.matrix, np.sqrt(sites.x_var)
+        left = (1 / sites.z_precision + _LEAST_NOISE * (self.squares @ sites.x_var)) ** -0.5
+        residual = left * (sites.target - A @ sites.r)
+        if self.is_wide:
+            short, long, w = self.band.invert(right, left, residual)
+            shares = long, 1 - long, short, 1 - short, right * (self.adjoint @ (left * w)), w
+        else:
+            short, long, u = self.band.invert(
+                left, right, right * (self.adjoint @ (left * residual))
+            )
+            shares = 1 - short, short, 1 - long, long, u, residual - left * (A @ (right * u))
+        return _unscaled(sites, left, right, shares)

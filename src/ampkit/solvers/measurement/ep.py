@@ -17,7 +17,7 @@ from ampkit.compute.process import memory
 from ampkit.compute.types import Array, Operand
 from ampkit.operators import Operator
 from ampkit.solvers.damping import mix
-from ampkit.solvers.measurement.cavities import cavities
+from ampkit.solvers.measurement.cavities import Sites, cavities
 from ampkit.solvers.measurement.factor import Method
 from ampkit.solvers.residuals import Averages, output_step
 from ampkit.solvers.state import Belief, Message, Readings, is_folded
@@ -33,6 +33,11 @@ class EpMessage(Message):
     z_var: Operand  # 0 before the first crossing
 
     signed = ("field", "z_mean")
+
+
+def moments(message: Message) -> tuple[Array, Operand]:
+    var = 1 / (message.precision + ew.tiny(message.precision) ** 0.5)
+    return message.field * var, var
 
 
 def sites(x: Array, var: Operand, field: Array, heard: Operand) -> tuple[Array, Array]:
@@ -69,6 +74,19 @@ class Ep(Method):
     def first(self, field: Array, precision: Operand, z_field: Array, z_precision: Operand) -> Any:
         return EpMessage(field, precision, z_field, 0 * z_precision)
 
+    def resumed(self, message: Any) -> Any:
+        z_mean = message.z_mean + np.zeros_like(message.z_field)
+        return EpMessage(message.field, message.precision, z_mean, message.z_var + 0 * z_mean.real)
+
+    def solve(self, A: Operator, folded: bool, sites: Sites) -> tuple[Array, ...]:
+        """The `Cavities` of every problem."""
+
+        def some(chunk: slice) -> tuple[Array, ...]:
+            return cavities(A.dense_form(folded, chunk), Sites(*(v[chunk] for v in sites)))
+
+        A.dense_form(folded, slice(1))  # a shared matrix is formed once, not by every thread
+        return joined(in_chunks(some, len(sites.r), A.shape[0] * A.shape[1]))
+
     def cross(
         self,
         A: Operator,
@@ -96,18 +114,16 @@ class Ep(Method):
         target = p + residual / curvature
 
         folded = is_folded(A, x)
-        means, precisions = (
-            np.broadcast_to(v, target.shape).reshape(len(x), -1) for v in (target, z_precision)
+        means, precisions, z_var = (
+            np.broadcast_to(v, target.shape).reshape(len(x), -1)
+            for v in (target, z_precision, z_var)
         )
         if folded:  # each complex equation is two real ones, of half the variance
             means, precisions = np.hstack([means.real, means.imag]), 2 * np.tile(precisions, 2)
-        vectors = (r.reshape(len(x), -1), 1 / x_precision.reshape(len(x), -1), means, precisions)
-
-        def solve(chunk: slice) -> tuple[Array, ...]:
-            return cavities(A.dense_form(folded, chunk), *(values[chunk] for values in vectors))
-
-        A.dense_form(folded, slice(1))  # a shared matrix is formed once, not by every thread
-        field, precision, p, z_var = joined(in_chunks(solve, len(x), A.shape[0] * A.shape[1]))
+            z_var = np.tile(z_var, 2) / 2
+        r, x_var, mean, heard = (v.reshape(len(x), -1) for v in (r, 1 / x_precision, x, heard))
+        model = Sites(r, x_var, means, precisions, mean, heard, z_var)
+        field, precision, p, z_var = self.solve(A, folded, model)
         if folded:
             (real, imag), z_var = np.split(p, 2, axis=1), sum(np.split(z_var, 2, axis=1))
             p = real + 1j * imag
@@ -125,11 +141,10 @@ class Ep(Method):
         return EpMessage(field, precision, p, z_var), (unit, *averages)
 
     def damp(self, new: Any, old: Any, damping: Operand | None) -> Any:
+        return new if damping is None else self.mixed(new, old, damping, damping)
+
+    def mixed(self, new: EpMessage, old: EpMessage, on_x: Operand, on_z: Operand) -> EpMessage:
         """Mix means and variances. Mixing precisions would let one overconfident step linger."""
-        if damping is None:
-            return new
-        new_var, old_var = (1 / (m.precision + ew.tiny(m.precision) ** 0.5) for m in (new, old))
-        precision = 1 / mix(new_var, old_var, damping)
-        field = mix(new.field * new_var, old.field * old_var, damping) * precision
-        z_mean, z_var = mix(new.z_mean, old.z_mean, damping), mix(new.z_var, old.z_var, damping)
-        return EpMessage(field, precision, z_mean, z_var)
+        mean, var = (mix(a, b, on_x) for a, b in zip(moments(new), moments(old), strict=True))
+        z_mean, z_var = mix(new.z_mean, old.z_mean, on_z), mix(new.z_var, old.z_var, on_z)
+        return EpMessage(mean / var, 1 / var, z_mean, z_var)

@@ -67,6 +67,10 @@ class Method(ABC):
         """The message, if the start gave GAMP's residual in place of a message on z."""
         return message
 
+    def resumed(self, message: Any) -> Any:
+        """Its own kind of message, from that with which a first stage of VAMP ended."""
+        return message
+
     def silent(self, A: Operator, like: Array, dtype: Any) -> Any:
         """The message that says nothing."""
         shapes = ((len(like), *grid(shape)) for shape in (A.input_shape, A.output_shape))

@@ -5,6 +5,7 @@ Fletcher, "Vector approximate message passing for the generalized linear model".
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array, Operand
 from ampkit.layout import grid
 from ampkit.operators import Operator
+from ampkit.operators.factorisation import Factorisation
 from ampkit.solvers.measurement.factor import Method
 from ampkit.solvers.residuals import Averages, output_step
 from ampkit.solvers.state import Belief, Message, Readings, is_folded
@@ -45,7 +47,7 @@ def _extrinsic(p: Operand, residual: Operand, precision: Operand, boost: Operand
     return (p * precision + residual * boost,)
 
 
-def _channel_message(
+def channel_message(
     z: Operand,
     spread: Operand,
     last: VampMessage,
@@ -71,10 +73,16 @@ def _channel_message(
 class LinearStage:
     """Least squares between the prior's message on x, taken from a belief, and one on z."""
 
-    def __init__(self, A: Operator, belief: Belief, slack: Operand) -> None:
+    def __init__(
+        self,
+        A: Operator,
+        belief: Belief,
+        slack: Operand,
+        factorised: tuple[Factorisation, Operand] | None = None,
+    ) -> None:
         self.folds = 1 + is_folded(A, belief.x)
         # One variance serves for x once each entry is scaled by its column's norm.
-        self.factors, self.shares = A.factorisation(real_form=self.folds == 2)
+        self.factors, self.shares = factorised or A.factorisation(real_form=self.folds == 2)
         var = ew.average(belief.var * self.shares) + 0.01 * slack / A.gain
         heard = ew.average(belief.precision / self.shares)
         pull = heard * belief.x - belief.field / self.shares
@@ -87,35 +95,47 @@ class LinearStage:
         )
         self.precision = ew.maximum(ew.maximum(1 - var * heard, _LEAST_PRIOR_SHARE) / var, least)
         self.r = belief.x + pull / self.precision
-        self.A, self.z = A, A.forward(self.r)
+        self.A = A
 
-    def _solve(self, last: VampMessage) -> tuple[Operand, Operand]:
-        residual = last.z_field - last.z_precision * self.z
+    @cached_property
+    def z(self) -> Array:
+        return self._forward(self.r)
+
+    def _forward(self, x: Array) -> Array:
+        return self.A.forward(x)
+
+    def _residual(self, last: VampMessage) -> Array:
+        residual: Array = last.z_field - last.z_precision * self.z
         if self.folds == 2:
             parts = np.concatenate([residual.real, residual.imag], axis=1) * 2
             residual = parts.reshape(-1, *grid(self.factors.operator.output_shape))
+        return residual
+
+    def _image(self, shift: Array, hint: Array, last: VampMessage) -> Array:
+        return self._forward(shift)
+
+    def solve(self, last: VampMessage) -> tuple[Array, Array]:
+        """How far the message on z moves x from r, and a hint."""
         shift, hint = self.factors.solve(
-            residual, self.precision, self.folds * last.z_precision, last.hint
+            self._residual(last), self.precision, self.folds * last.z_precision, last.hint
         )
         return shift * self.shares**-0.5, hint
 
-    def to_channel(self, last: VampMessage) -> tuple[Operand, Operand, Operand]:
-        """The posterior mean of z, its variance without the channel's message, and a hint."""
+    def to_channel(self, last: VampMessage, solution: tuple[Array, Array]) -> tuple[Array, Operand]:
+        """The posterior mean of z, and its variance without the channel's message."""
         n, d = self.factors.operator.shape
         traces = self.factors.traces(self.precision, self.folds * last.z_precision)
-        shift, hint = self._solve(last)
-        return (
-            self.z + self.A.forward(shift),
-            self.folds * traces.spread / (traces.free + max(n - d, 0)),
-            hint,
-        )
+        spread = self.folds * traces.spread / (traces.free + max(n - d, 0))
+        return self.z + self._image(*solution, last), spread
 
-    def to_prior(self, last: VampMessage) -> VampMessage:
+    def to_prior(
+        self, last: VampMessage, solution: tuple[Array, Array] | None = None
+    ) -> VampMessage:
         """With the message to x that the one on z implies."""
         (n, d), z_precision = self.factors.operator.shape, self.folds * last.z_precision
         traces = self.factors.traces(self.precision, z_precision)
         boost = self.shares * (self.precision / (traces.free + max(d - n, 0)))
-        precision, (shift, hint) = z_precision * traces.spread * boost, self._solve(last)
+        precision, (shift, hint) = z_precision * traces.spread * boost, solution or self.solve(last)
         return evolve(
             last, field=precision * self.r + shift * (boost * d), precision=precision, hint=hint
         )
@@ -139,8 +159,9 @@ class Vamp(Method):
         slack: Operand,
     ) -> tuple[VampMessage, Averages]:
         stage = LinearStage(A, belief, slack)
-        z, spread, hint = stage.to_channel(last)
-        z_field, precision, averages = _channel_message(z, spread, last, channel, readings, slack)
+        _, hint = solution = stage.solve(last)
+        z, spread = stage.to_channel(last, solution)
+        z_field, precision, averages = channel_message(z, spread, last, channel, readings, slack)
         heard = evolve(last, z_field=z_field, z_precision=ew.maximum(precision, 0.0), hint=hint)
         return stage.to_prior(heard), averages
 
@@ -176,7 +197,7 @@ class DiagonalVamp(Vamp):
             scale = ew.abs2(z) + z_var + ew.average(ew.abs2(z) + z_var)
             pull = np.abs(last.z_precision * z - last.z_field)
             spread = np.minimum(spread, 1 / (0.1 / scale + pull / (2 * np.sqrt(scale))))
-        z_field, precision, averages = _channel_message(
+        z_field, precision, averages = channel_message(
             z, spread, last, channel, readings, slack, pooled
         )
         return VampMessage(A.adjoint(z_field), A.gather(precision), z_field, precision), averages

@@ -1,0 +1,106 @@
+"""One run in two stages: a cheap method comes near the answer, and an accurate one finishes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ampkit.compute.tree import choose, evolve, take
+from ampkit.compute.types import Array
+from ampkit.solvers.interface import Observer, Outcome, Start
+from ampkit.solvers.measurement.factor import MeasurementFactor
+from ampkit.solvers.policy import Policy
+from ampkit.solvers.state import Estimate, Problem, State
+from ampkit.solvers.sweep import MessagePassing
+
+_MOST_ROUGH_STEPS = 60
+_GAIN = 0.85  # a step should bring the error or the residual down to this share of its least
+_PATIENCE = 2  # steps that do not
+_NEARLY_BEST = 1.2  # times the least residual
+
+
+@dataclass(frozen=True)
+class Finished(Outcome):
+    method: str  # of the last stage
+
+
+@dataclass(frozen=True)
+class _Resumable(Estimate):
+    state: State
+
+
+@dataclass(frozen=True)
+class _FirstStage(MessagePassing):
+    """The loop returns each problem's best estimate, and this one brings its state along."""
+
+    def estimate(self, state: State) -> Estimate:
+        plain = super().estimate(state)
+        return _Resumable(plain.beliefs, plain.prior, plain.channel, state)
+
+
+@dataclass(frozen=True)
+class TwoStages(MessagePassing):
+    """`measurement` stands for A and its channel. The stages bring their own methods."""
+
+    first: Callable[[], MeasurementFactor]  # built here, so that its memory is soon freed
+    second: Callable[[State], tuple[str, MeasurementFactor]]  # named, and chosen by the result
+
+    def solve(
+        self, problem: Problem, start: Start, policy: Policy, observe: Observer | None
+    ) -> Outcome:
+        solver: MessagePassing = _FirstStage(self.prior, self.first())
+        state, overlap = solver.init(problem, start)
+        state, before, history = _while_gaining(solver, state, policy, observe)
+        done = len(history) - 1
+        del solver
+        name, measurement = self.second(state)
+        solver = MessagePassing(self.prior, measurement)
+        messages = tuple(map(solver.measurement.method.resumed, state.measured.messages))
+        state = State(state.denoised, evolve(state.measured, messages=messages))
+
+        def watch(iteration: int, running: Array, estimate: Estimate) -> None:
+            if observe and iteration:
+                observe(done + iteration, running, estimate)
+
+        rest = replace(policy, max_iter=policy.max_iter - done)
+        outcome = _joined(before, history, solver.run(state, rest, observe and watch))
+        return Finished(**vars(solver.calibrated(problem, outcome, overlap)), method=name)
+
+
+def _joined(before: Array, earlier: Array, outcome: Outcome) -> Outcome:
+    """The outcome, after each problem's steps `before` it and their history."""
+    iterations = before + outcome.iterations
+    history = np.full((iterations.max() + 1, *earlier.shape[1:]), np.nan)
+    for k, (first, second) in enumerate(zip(before, outcome.iterations, strict=True)):
+        history[: first + 1, :, k] = earlier[: first + 1, :, k]
+        history[first + 1 : first + second + 1, :, k] = outcome.history[1 : second + 1, :, k]
+    return evolve(outcome, iterations=iterations, spent=iterations, history=history)
+
+
+def _while_gaining(
+    solver: MessagePassing, state: State, policy: Policy, observe: Observer | None
+) -> tuple[State, Array, Array]:
+    """Each problem's best state and its number of steps, and the history.
+
+    A first stage need not settle: one that crawls or oscillates has done what it can.
+    """
+    one_step, batch = Policy(1, 0.0, 0.0), len(state.denoised.outgoing.x)
+    least, idle, steps = np.full((2, batch), np.inf), np.zeros(batch), np.zeros(batch, int)
+    best = state
+    history: list[Array] = []
+    if observe:
+        observe(0, np.arange(batch), solver.estimate(state))
+    for step in range(1, min(_MOST_ROUGH_STEPS, (policy.max_iter + 1) // 2) + 1):
+        if not (running := idle < _PATIENCE).any():
+            break
+        outcome: Any = solver.run(state, one_step, None)
+        history += list(outcome.history[bool(history) :])
+        state, now = outcome.estimate.state, np.array([outcome.history[1, 0], outcome.residual])
+        idle = np.where(running & (now < _GAIN * least).any(axis=0), 0, idle + 1)
+        least, steps = np.fmin(least, now), steps + running
+        is_best = running & (now[1] < _NEARLY_BEST * least[1])
+        best = choose(is_best[:, None, None], state, best)
+        if observe:
+            observe(step, np.flatnonzero(running), take(solver.estimate(state), running))
+    return best, steps, np.array(history)
