@@ -65,9 +65,8 @@ def diffraction(put):
 def main(where, *flags):
     os.environ["AMPKIT_TEST_DEVICE"] = where
     if "--no-tests" not in flags:
-        subprocess.run(
-            [sys.executable, "-m", "pytest", TESTS / "compute/test_devices.py"], check=True
-        )
+        files = (TESTS / f"compute/test_{name}.py" for name in ("devices", "foreign_inputs"))
+        subprocess.run([sys.executable, "-m", "pytest", *files], check=True)
     sys.path.insert(0, str(TESTS))
     from libraries import converter
 
