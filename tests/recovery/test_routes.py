@@ -9,6 +9,8 @@ from scipy.sparse.linalg import aslinearoperator
 import ampkit as ak
 from ampkit import channels, operators, priors
 from ampkit.operators.algebra.deflated import deflation
+from ampkit.operators.matrices.random_sparse import random_sparse
+from ampkit.recovery import routes
 
 FORMS = {"array": np.asarray, "sparse": sparse.csr_array, "operator": aslinearoperator}
 WAVELETS = np.concatenate(pywt.wavedec(np.eye(128), "sym4", "periodization", 3, axis=0)).T
@@ -142,3 +144,74 @@ def test_gamp_still_hands_on_what_it_fails_at():
         fit = ak.recover(POOLS, problem(POOLS)[1], priors.Binary(), NOISE, learn=False)
     assert "factor" in fit.reason
     assert "GAMP did not converge" in fit.reason
+
+
+def scattered(per_row, shape=(400, 800), seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal(shape) * (rng.random(shape) < per_row / shape[1])
+
+
+@pytest.fixture
+def any_size(monkeypatch):
+    monkeypatch.setattr(routes, "_LEAST_WORK", 0)
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize("kind", ["signed", "zeros and ones", "complex"])
+def test_a_random_sparse_matrix_goes_to_gamp_in_every_form(kind):
+    A = scattered(16)
+    A = {"signed": A, "zeros and ones": 1.0 * (A != 0), "complex": A * np.exp(9j * A)}[kind]
+    prior = priors.BernoulliGaussian(0.1, complex=kind == "complex")
+    x, y = problem(A, prior=prior)
+    first, *others = (ak.recover(form(A), y, prior) for form in FORMS.values())
+    assert (first.solver, first.status) == ("gamp", "converged")
+    assert first.iterations < 20
+    assert mse(first.x, x) < 1.5 * mse(on_support(A, x, y), x)
+    assert mse(first.x, x) == pytest.approx(first.predicted_mse, rel=0.6)
+    for fit in others:
+        assert fit.x == pytest.approx(first.x, abs=1e-3)
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize("dtype", [np.float32, float])
+def test_edge_messages_find_the_gaussian_posterior(dtype):
+    """For a batch, with a mask and weights. GAMP's averages would miss these variances."""
+    A, rng, prior = scattered(4, (300, 200)), np.random.default_rng(1), priors.Gaussian()
+    weights = rng.lognormal(size=(300, 2)) * (rng.random((300, 2)) < 0.8)
+    noise = rng.standard_normal((300, 2)) / np.sqrt(weights + (weights == 0))
+    y = (A @ prior.sample((200, 2), rng=2) + noise).astype(dtype)
+    given = (sparse.csr_array(A, dtype=dtype), y, prior, channels.Gaussian(1.0))
+    fit = ak.recover(*given, weights=weights, learn=False, tol=1e-4)
+    assert (fit.solver, fit.x.dtype) == ("gamp", dtype)
+    for k, own in enumerate(weights.T):
+        covariance = np.linalg.inv(np.eye(200) + A.T * own @ A)
+        assert fit.x[:, k] == pytest.approx(covariance @ A.T @ (own * y[:, k]), abs=0.03)
+        assert np.mean(abs(fit.var[:, k] / covariance.diagonal() - 1)) < 0.05
+
+
+def test_structured_sparse_matrices_are_not_taken_for_random():
+    rng, A = np.random.default_rng(2), scattered(25)
+    band = sparse.diags_array(list(rng.standard_normal((9, 400))), offsets=range(9), shape=A.shape)
+    graph = np.triu(scattered(8, (400, 400)) != 0, 1) * 1.0
+    twins = A.copy()
+    twins[:, 7] = A[:, 90]
+    structured = {
+        "band": band,
+        "shuffled band": rng.permutation(rng.permutation(band.toarray()), axis=1),
+        "blocks": np.kron(np.eye(40), np.ones((10, 20))) * scattered(500),
+        "Laplacian": sparse.csgraph.laplacian(graph + graph.T),
+        "twin columns": twins,
+        "repeated row": np.vstack([A, A[:1]]),
+        "values of rank one": (scattered(70) != 0) * np.outer(*map(rng.standard_normal, A.shape)),
+    }
+    for name, matrix in structured.items():
+        assert random_sparse(operators.as_operator(matrix)) is None, name
+    for seed in range(10):
+        assert random_sparse(operators.Dense(scattered(5 + 5 * seed, seed=seed)))
+
+
+@pytest.mark.usefixtures("any_size")
+def test_a_positive_signal_under_sparse_pools():
+    A = 1.0 * (scattered(25) != 0)
+    x, y = problem(A, prior=priors.NonNegative(0.1))
+    assert mse(ak.recover(sparse.csr_array(A), y).x, x) < 2 * mse(on_support(A, x, y), x)

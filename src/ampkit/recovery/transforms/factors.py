@@ -13,6 +13,7 @@ from ampkit.recovery.problem import Prepared
 from ampkit.recovery.transforms.base import Transform
 from ampkit.results import Result
 from ampkit.solvers.interface import Outcome
+from ampkit.solvers.state import rounding_error
 
 
 class Factors(Transform):
@@ -42,6 +43,7 @@ class Factors(Transform):
         misfit = self.scores - np.einsum("bd,kd->bk", x, rows)
         noise = np.ravel(outcome.estimate.channel.var * prepared.problem.unit**2)
         noise = noise[:, None] / (1 - self.deflation.shrinkage**2)
+        noise = noise + rounding_error(fit.var) * ew.abs2(self.scores)
         if ew.is_complex(rows) and not ew.is_complex(x):
             rows, misfit = np.vstack([rows.real, rows.imag]), np.hstack([misfit.real, misfit.imag])
             noise = np.hstack([noise, noise]) / 2

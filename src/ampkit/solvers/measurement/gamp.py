@@ -14,7 +14,9 @@ from ampkit.compute.types import Array, Operand
 from ampkit.layers import Layer
 from ampkit.operators import Operator
 from ampkit.operators.matrices.lookahead import Lookahead
+from ampkit.operators.matrices.random_sparse import RandomSparse
 from ampkit.solvers.damping import mix
+from ampkit.solvers.measurement import edges
 from ampkit.solvers.measurement.factor import MeasurementFactor, Method
 from ampkit.solvers.residuals import Averages, output_step
 from ampkit.solvers.state import Belief, Measured, Message, Readings, total_field, total_precision
@@ -53,15 +55,22 @@ class Gamp(Method):
     def first(self, field: Array, precision: Operand, z_field: Array, z_precision: Operand) -> Any:
         return GampMessage(field, precision, z_field)
 
+    def silent(self, A: Operator, like: Array, dtype: Any) -> Any:
+        if isinstance(A, RandomSparse):
+            return edges.silent(A, len(like), dtype)
+        return super().silent(A, like, dtype)
+
     def cross(
         self,
         A: Operator,
         belief: Belief,
-        last: GampMessage,
+        last: Any,
         channel: Channel,
         readings: Readings,
         slack: Operand,
-    ) -> tuple[GampMessage, Averages]:
+    ) -> tuple[Message, Averages]:
+        if isinstance(A, RandomSparse) and isinstance(last, edges.EdgeMessage):
+            return edges.cross(A, belief, last, channel, readings, slack)
         spread = A.spread(belief.var)
         var = spread + slack
         unit = ew.average(var) + channel.var
