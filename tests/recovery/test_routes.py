@@ -103,6 +103,8 @@ def test_the_deflated_matrix_is_what_it_claims(name):
     assert operators.Operator.to_dense(B) == pytest.approx(expected)
     assert B.entries(slice(3, 9), [5, 7]) == pytest.approx(expected[3:9, [5, 7]])
     assert B.gain == pytest.approx(np.sum(abs(expected) ** 2) / len(A))
+    if name == "uneven pools":
+        assert np.ravel(B.gather(1.0)) == pytest.approx(np.sum(expected**2, axis=0))
     assert np.vstack([b.to_dense() for b in B.blocks(3)]) == pytest.approx(expected)
     x = priors.Gaussian(complex=True).sample((2, 1, A.shape[1]), rng=0)
     back, z = B.sweep(x, lambda z: (2 * z,))

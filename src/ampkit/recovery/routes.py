@@ -21,7 +21,9 @@ _LEAST_WORK = 2e9
 
 def _orthogonal(prepared: Prepared) -> Operator | None:
     A = prepared.operator
-    if A.suits_gamp and not has_orthogonal_sums(A):
+    # An orthogonal matrix has the narrowest spectrum, though evening its rows can widen that a bit.
+    is_narrow = not A.suits_gamp and A.correlation < 2 * MOST_CORRELATION
+    if not (is_narrow or has_orthogonal_sums(A)):
         return None
     # VAMP on columns starts from no noise, and learns it only if readings are to spare.
     return orthogonal(A, by_columns=not prepared.learned.noise or A.shape[0] >= 2 * A.shape[1])

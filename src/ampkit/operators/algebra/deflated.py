@@ -38,7 +38,7 @@ def _less(z: Operand, shift: Operand, formula: Formula, *args: Any) -> tuple[Ope
 
 
 class Deflated(Sampled):
-    """A - left^T conj(right), where both have a row for each factor."""
+    """A - left^T conj(right). Each factor has a row in both: (1 - t) u, and A^H u."""
 
     def __init__(self, original: Operator, left: Array, right: Array) -> None:
         super().__init__(original.output_shape, original.input_shape, left.dtype)
@@ -76,13 +76,10 @@ class Deflated(Sampled):
     def _norms(self) -> Norms:
         if (found := self.original._survey) is None:
             return super()._norms
-
-        def less(norms: Array, own: Array, other: Array, product: Any) -> Array:
-            twice = 2 * product(other[:, None])[:, 0] - (other.conj() @ other.T).T @ own
-            return cast(Array, np.maximum(norms - ew.inner(own, twice).sum(0, dtype=float), 0))
-
-        rows = less(found.rows, self.left, self.right, self.original.forward)
-        columns = less(found.columns, self.right, self.left, self.original.adjoint)
+        left, right, lost = self.left, self.right, np.linalg.norm(self.left, axis=1).astype(float)
+        twice = 2 * self.original.forward(right[:, None])[:, 0] - right @ right.conj().T @ left
+        rows = np.maximum(found.rows - ew.inner(left, twice).sum(axis=0, dtype=float), 0)
+        columns = np.maximum(found.columns - lost * (2 - lost) @ ew.abs2(right), 0)
         return Norms.of(rows, columns, self.dtype)
 
     def blocks(self, at_least: int) -> list[Operator]:
