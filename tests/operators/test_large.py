@@ -175,7 +175,7 @@ def test_phase_retrieval_from_a_file(route, tmp_path):
 
 @pytest.mark.parametrize(("window", "solver"), [(1, "gamp"), (4, "vamp")])
 def test_a_mean_or_a_fallback_never_converts_the_matrix(window, solver, monkeypatch):
-    monkeypatch.setattr("ampkit.recovery.plan.choice.MOST_EXACT_ENTRIES", 0)
+    monkeypatch.setattr("ampkit.recovery.plan.general.MOST_EXACT_ENTRIES", 0)
     monkeypatch.setattr("ampkit.operators.matrices.forming._MOST_STORED_ENTRIES", 0)
     monkeypatch.setattr("ampkit.operators.matrices.streamed._BATCH_ENTRIES", 2**16)
     monkeypatch.setattr(passes, "MIN_ENTRIES", 2**30)

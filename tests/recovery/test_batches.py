@@ -9,7 +9,7 @@ import ampkit as ak
 from ampkit import channels, operators, priors
 from ampkit.compute.linalg.krylov import conjugate_gradients
 from ampkit.recovery import api
-from ampkit.recovery.plan import choice
+from ampkit.recovery.plan import general
 
 SPARSE = priors.BernoulliGaussian(0.1)
 
@@ -81,7 +81,7 @@ def test_a_costly_batch_shares_one_factorisation(monkeypatch):
     x = SPARSE.sample((300, 6), rng=1)
     y = channels.Gaussian(1e-4).sample(A @ x, rng=2)
     apart = ak.recover(A, y, SPARSE)
-    monkeypatch.setattr(choice, "MOST_EXACT_WORK", 3 * 150 * A.size)
+    monkeypatch.setattr(general, "MOST_EXACT_WORK", 3 * 150 * A.size)
     monkeypatch.setattr(np.linalg, "eigh", lambda gram: (calls.append(1), eigh(gram))[1])
     fit = ak.recover(A, y, SPARSE)
     assert (apart.solver, fit.solver, len(calls)) == ("ep", "vamp", 1)

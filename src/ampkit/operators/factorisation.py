@@ -20,7 +20,7 @@ from ampkit.operators.properties import OperatorProperties
 
 _MAX_STEPS = 400
 _ACCURACY = 1e-5  # of a solve: its residual over its right-hand side
-ROUGH_ACCURACY = 1e-2  # the same, for a warm start
+ROUGH_ACCURACY = 0.03  # the same, for a warm start
 _ROUGH_STEPS = 60
 _PROBE_ENTRIES = 2**14  # in all: a trace's relative error is about one over the root of this
 
@@ -35,6 +35,9 @@ class Traces:
 
 class Factorisation(ABC):
     """The spectrum of the smaller of A A^H and A^H A, and a way to invert that, shifted."""
+
+    is_iterative = False
+    least_shift = 0.0  # of x_precision / z_precision, that it can resolve
 
     def __init__(self, operator: OperatorProperties, eigenvalues: Array, counts: Array) -> None:
         self.operator, self.eigenvalues, self.counts = operator, eigenvalues, counts
@@ -69,11 +72,13 @@ class Factorisation(ABC):
             hint = self.invert(values, x_precision, z_precision, hint)
         return A.adjoint(hint) if self.is_wide else hint, hint
 
-    def image(
-        self, solution: Array, residual: Array, hint: Array, precisions: tuple[Operand, Operand]
+    def unexplained(
+        self, residual: Array, x_precision: Operand, z_precision: Operand, *solved: Array
     ) -> Array:
-        """A times the solution of a `solve`. The rest of that call may spare the product."""
-        return self.operator.forward(solution)
+        """residual - z_precision A x, given what `solve` returned: x and its hint."""
+        if self.is_wide and self.is_iterative:  # the difference would be all error
+            return cast(Array, x_precision * solved[1])
+        return cast(Array, residual - z_precision * self.operator.forward(solved[0]))
 
 
 class Eigenbasis(Factorisation):
@@ -168,10 +173,13 @@ class OwnEigenbases(Factorisation):
 class ConjugateGradients(Factorisation):
     """Needs only products. The spectrum comes from stochastic Lanczos quadrature."""
 
+    is_iterative = True
+
     def __init__(self, operator: OperatorProperties, is_rough: bool = False) -> None:
         super().__init__(operator, np.empty(0), np.empty(0))
         self._accuracy = ROUGH_ACCURACY if is_rough else _ACCURACY
         self._steps = _ROUGH_STEPS if is_rough else _MAX_STEPS
+        self.least_shift = is_rough * operator.gain / _ROUGH_STEPS**2
         self._grid = grid(operator.output_shape if self.is_wide else operator.input_shape)
         size = min(operator.shape)
         probes = normal(

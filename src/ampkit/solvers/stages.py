@@ -17,6 +17,7 @@ from ampkit.solvers.sweep import MessagePassing
 _MOST_ROUGH_STEPS = 60
 _GAIN = 0.85  # a step should bring the error or the residual down to this share of its least
 _PATIENCE = 2  # steps that do not
+_ENOUGH = 1e-6  # of the first error: what single precision can be trusted with
 _NEARLY_BEST = 1.2  # times the least residual
 
 
@@ -44,17 +45,18 @@ class TwoStages(MessagePassing):
     """`measurement` stands for A and its channel. The stages bring their own methods."""
 
     first: Callable[[], MeasurementFactor]  # built here, so that its memory is soon freed
-    second: Callable[[State], tuple[str, MeasurementFactor]]  # named, and chosen by the result
+    # Named, and chosen by the first one's state and by whether it stayed stable.
+    second: Callable[[State, bool], tuple[str, MeasurementFactor]]
 
     def solve(
         self, problem: Problem, start: Start, policy: Policy, observe: Observer | None
     ) -> Outcome:
         solver: MessagePassing = _FirstStage(self.prior, self.first())
         state, overlap = solver.init(problem, start)
-        state, before, history = _while_gaining(solver, state, policy, observe)
+        state, is_stable, before, history = _while_gaining(solver, state, policy, observe)
         done = len(history) - 1
         del solver
-        name, measurement = self.second(state)
+        name, measurement = self.second(state, is_stable)
         solver = MessagePassing(self.prior, measurement)
         messages = tuple(map(solver.measurement.method.resumed, state.measured.messages))
         state = State(state.denoised, evolve(state.measured, messages=messages))
@@ -80,14 +82,14 @@ def _joined(before: Array, earlier: Array, outcome: Outcome) -> Outcome:
 
 def _while_gaining(
     solver: MessagePassing, state: State, policy: Policy, observe: Observer | None
-) -> tuple[State, Array, Array]:
-    """Each problem's best state and its number of steps, and the history.
+) -> tuple[State, bool, Array, Array]:
+    """Each problem's best state, whether all ended there, their steps, and the history.
 
     A first stage need not settle: one that crawls or oscillates has done what it can.
     """
     one_step, batch = Policy(1, 0.0, 0.0), len(state.denoised.outgoing.x)
     least, idle, steps = np.full((2, batch), np.inf), np.zeros(batch), np.zeros(batch, int)
-    best = state
+    best, is_best = state, np.ones(batch, bool)
     history: list[Array] = []
     if observe:
         observe(0, np.arange(batch), solver.estimate(state))
@@ -98,9 +100,10 @@ def _while_gaining(
         history += list(outcome.history[bool(history) :])
         state, now = outcome.estimate.state, np.array([outcome.history[1, 0], outcome.residual])
         idle = np.where(running & (now < _GAIN * least).any(axis=0), 0, idle + 1)
+        idle[now[0] < _ENOUGH * history[0][0]] = _PATIENCE
         least, steps = np.fmin(least, now), steps + running
-        is_best = running & (now[1] < _NEARLY_BEST * least[1])
-        best = choose(is_best[:, None, None], state, best)
+        is_best = np.where(running, now[1] < _NEARLY_BEST * least[1], is_best)
+        best = choose((running & is_best)[:, None, None], state, best)
         if observe:
             observe(step, np.flatnonzero(running), take(solver.estimate(state), running))
-    return best, steps, np.array(history)
+    return best, bool(is_best.all()), steps, np.array(history)

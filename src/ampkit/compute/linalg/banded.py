@@ -74,14 +74,13 @@ class Band:
         diagonal, leverages = np.zeros(count * b), np.zeros(len(left))
         parts, steps = solution.reshape(-1, b), []
         carried = np.zeros((b, b), self._panels[0][1].dtype)
-
-        def scaled(k: int) -> Array:
-            rows, panel = self._panels[k]
-            return panel * left[rows, None] * scales[k * b : (k + 2) * b]  # type: ignore[no-any-return]
-
+        windows = np.lib.stride_tricks.sliding_window_view(scales, 2 * b)[::b]
+        panels = [
+            panel * np.outer(left[rows], window)
+            for (rows, panel), window in zip(self._panels, windows, strict=True)
+        ]
         with threads.single_threaded_blas:  # the blocks are too small to share
-            for k in range(count):
-                panel = scaled(k)
+            for k, panel in enumerate(panels):
                 gram = panel.T.conj() @ panel
                 whitener = blas.whitener(gram[:b, :b] + carried)
                 coupling = whitener @ gram[:b, b:]
@@ -94,7 +93,7 @@ class Band:
             for k, (whitener, coupling) in reversed(list(enumerate(steps))):
                 own = whitener.T.conj()
                 parts[k] = own @ (parts[k] - coupling @ parts[k + 1])
-                upper, panel = np.hstack([own, -own @ (coupling @ root)]), scaled(k)
+                upper, panel = np.hstack([own, -own @ (coupling @ root)]), panels[k]
                 image = panel[:, :b] @ upper
                 image[:, b:] += panel[:, b:] @ root
                 leverages[self._panels[k][0]] = blas.squared_norms(image.T)

@@ -27,6 +27,8 @@ class ShiftedCholesky(Factorisation):
     The operator's Gram matrix is `scale` times that of `matrix`.
     """
 
+    is_iterative = True
+
     def __init__(self, operator: OperatorProperties, matrix: Any, scale: float) -> None:
         size = min(operator.shape)
         mean = operator.gain * operator.shape[0] / size
@@ -36,6 +38,7 @@ class ShiftedCholesky(Factorisation):
             np.conjugate(self._gram, out=self._gram)
         # Rounding gives a singular Gram matrix eigenvalues of either sign, and about this size.
         self._least = ew.epsilon(self._gram) * size**0.5 * mean / scale
+        self.least_shift = _MOST_CONDITION * self._least * scale
         self._factor, self._shift = np.empty_like(self._gram), np.nan
         shape = (1 + _PROBE_ENTRIES // size, 1, size)
         self._probes = np.sign(normal(probe_generator(), shape, operator.dtype))
@@ -53,6 +56,7 @@ class ShiftedCholesky(Factorisation):
             if not factorise(self._factor, lower=True, overwrite_a=True, clean=False)[1]:
                 break
             self._least = 10 * self._shift
+            self.least_shift = _MOST_CONDITION * self._least * self._scale
         nodes, weights = spectral_measure(self._inverse, self._probes, _LANCZOS_STEPS)
         values = 1 / np.maximum(nodes, ew.epsilon(self._gram) * nodes.max()) - self._shift
         self.eigenvalues = np.maximum(values, 0) * self._scale
@@ -97,12 +101,3 @@ class ShiftedCholesky(Factorisation):
         )
         found = blas.triangle_solve(self._factor, found[:, 0], adjoint=True)
         return cast(Array, found.reshape(values.shape) * (size / total))
-
-    def image(
-        self, solution: Array, residual: Array, hint: Array, precisions: tuple[Operand, Operand]
-    ) -> Array:
-        if not self.is_wide:
-            return super().image(solution, residual, hint, precisions)
-        x_precision, z_precision = precisions
-        ridge = np.maximum(x_precision, z_precision * self._scale * self._least)
-        return cast(Array, (residual - ridge * hint) / (z_precision + ew.tiny(hint)))

@@ -82,6 +82,10 @@ class Dense(_Held):
         block._compiles, block.by_columns = self._compiles, False
         return block
 
+    def dense_form(self, real_form: bool, problems: Any = ...) -> Array:
+        is_ready = not (real_form or ew.is_single(self.matrix))
+        return self.matrix if is_ready else super().dense_form(real_form, problems)
+
     def real_form(self) -> Operator:
         if not memory.fits(self.matrix.nbytes):
             return super().real_form()

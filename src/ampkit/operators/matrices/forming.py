@@ -44,6 +44,11 @@ def _formed(A: Operator) -> Any:
         return A.to_dense() if is_full else sparse.csc_array(A.matrix)
     if not isinstance(A, Dense) and n * d > _MOST_ENTRIES:
         return None
+    if not isinstance(A, Dense) and n < d:  # its rows take fewer products
+        rows = _formed(A.H)
+        if rows is None or isinstance(rows, np.ndarray):
+            return rows if rows is None else np.conjugate(rows, out=rows).T
+        return rows.T.conj().tocsc()
     parts = [np.arange(*part) for part in split(d, 1 + max(n, d) * d // _CHUNK)]
     if _above_rounding(_columns(A, np.arange(0, d, 1 + d // 16))).mean() < _MOST_DENSITY:
         blocks = (_columns(A, part) for part in parts)

@@ -5,7 +5,6 @@ import numpy as np
 from ampkit.operators import Operator
 from ampkit.operators.properties import MOST_CORRELATION
 from ampkit.recovery.plan import general
-from ampkit.recovery.plan.general import MOST_EXACT_ENTRIES, MOST_EXACT_WORK
 from ampkit.recovery.problem import Prepared
 from ampkit.solvers.latent.network import work as work_on_latent
 from ampkit.solvers.latent.solver import CHEAP_WORK
@@ -23,7 +22,7 @@ def _network_methods(prepared: Prepared) -> tuple[list[str], str]:
     work = work_on_latent(A, layers)
     is_cheap = work < CHEAP_WORK
     if any(layer.W.correlation > MOST_CORRELATION for layer in layers):
-        if work > MOST_EXACT_WORK:
+        if work > general.MOST_EXACT_WORK:
             return ["gamp"], "the network's latent and noisy layers are too large for EP"
         return ["ep"], "the network's weights do not look independent"
     if is_cheap and layers[0].W.shape[1] < FEWEST_FOR_GAMP:
@@ -47,9 +46,9 @@ def _stack_methods(prepared: Prepared, retries: bool) -> tuple[list[str], str]:
     return [robust], "the matrices' entries do not look independent"
 
 
-def _repays_sharing(A: Operator, batch: int, work: float) -> bool:
+def _repays_sharing(A: Operator, batch: int) -> bool:
     """Whether VAMP's one factorisation should replace EP's, made for each problem and step."""
-    is_costly = batch > 1 and batch * work > MOST_EXACT_WORK
+    is_costly = batch > 1 and batch * general.work(A) > general.MOST_EXACT_WORK
     return is_costly and not (A.has_twin_columns or A.is_spiky)
 
 
@@ -62,10 +61,7 @@ def methods(prepared: Prepared, retries: bool, is_general: bool) -> tuple[list[s
         return _network_methods(prepared)
     if A.has_orthogonal_columns:
         return ["vamp"], "A has orthogonal columns"
-    work = general.work(A)
-    if prepared.is_joint:
-        work *= prepared.problem.batch
-    affordable = work <= MOST_EXACT_WORK and n * d <= MOST_EXACT_ENTRIES
+    affordable = general.is_affordable(A, prepared.problem.batch if prepared.is_joint else 1)
     # A phaseless reading can be less certain than its belief, which VAMP's average makes up for.
     exact = affordable and not prepared.call.channel.is_symmetric
     robust = ["ep" if exact or is_general else "vamp"]
@@ -85,7 +81,7 @@ def methods(prepared: Prepared, retries: bool, is_general: bool) -> tuple[list[s
         elif (
             robust == ["ep"]
             and not prepared.is_joint
-            and _repays_sharing(A, prepared.problem.batch, work)
+            and _repays_sharing(A, prepared.problem.batch)
         ):
             names, reason = ["vamp", "ep"], f"{reason}, and the problems can share a factorisation"
     return names, reason

@@ -31,6 +31,11 @@ def work(A: Operator) -> float:
     return min(A.shape) ** 2 * max(A.shape) * (4.0 if A.dtype.kind == "c" else 1.0)
 
 
+def is_affordable(A: Operator, problems: int = 1) -> bool:
+    """Whether exact EP is."""
+    return problems * work(A) <= MOST_EXACT_WORK and A.shape[0] * A.shape[1] <= MOST_EXACT_ENTRIES
+
+
 def applies(prepared: Prepared, is_adaptive: bool) -> bool:
     """A user who sets the damping wants the textbook's iteration, which is exact EP."""
     A, call = prepared.operator, prepared.call
@@ -46,7 +51,7 @@ def _capacity(matrix: Any) -> int:
 
 
 def solver(prepared: Prepared, exact: MessagePassing, insists: bool) -> Solver:
-    """What stands in for exact EP. Unless it `insists` on EP, VAMP may finish."""
+    """What stands in for exact EP. Unless it `insists` on EP, VAMP may finish a dense posterior."""
     A, problem = prepared.operator, prepared.problem
     readings, is_folded = problem.readings, A.dtype.kind == "c" and not problem.prior.is_complex
     is_white = problem.channel.is_linear and readings.observed is readings.weights is None
@@ -60,13 +65,15 @@ def solver(prepared: Prepared, exact: MessagePassing, insists: bool) -> Solver:
         if model.band.work < min(0.1 * work(A), MOST_EXACT_WORK):
             return MessagePassing(exact.prior, using(StructuredEp(model.cavities)))
     rounded, capacity = normalised(A, is_folded), _capacity(matrix)
-    can_be_exact = work(A) <= MOST_EXACT_WORK and A.shape[0] * A.shape[1] <= MOST_EXACT_ENTRIES
+    can_be_exact = insists or is_affordable(A)
 
     def first() -> MeasurementFactor:
         return using(DampedVamp(rounded.factorise(), rounded.shares, is_white))
 
-    def second(state: State) -> tuple[str, MeasurementFactor]:
-        if insists or can_be_exact or fits_among(state.denoised.outgoing, capacity):
+    def second(state: State, is_stable: bool) -> tuple[str, MeasurementFactor]:
+        is_multimodal = state.denoised.prior.parts[0].is_multimodal
+        suits_vamp = is_stable and not (is_multimodal and A.has_twin_columns)
+        if can_be_exact or not suits_vamp or fits_among(state.denoised.outgoing, capacity):
             active = ActiveSet(matrix, rounded, capacity, can_be_exact, is_white)
             return "ep", using(StructuredEp(active.cavities))
         return "vamp", using(DampedVamp(*A.factorisation(is_folded), is_white))

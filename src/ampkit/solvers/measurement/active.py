@@ -15,7 +15,8 @@ from ampkit.operators.matrices.normalised import Normalised
 from ampkit.solvers.measurement.cavities import Cavities, Sites, cavities
 from ampkit.solvers.state import Belief
 
-_LEAST_FREEDOM = 0.05  # of an active entry, in degrees of freedom
+_LEAST_FREEDOM = 0.03  # of an active entry, in degrees of freedom
+_MOST_HELD = 0.15  # which an entry may take and yet be held, if there is no room for it
 _MISJUDGED = 0.5  # the freedom that shows an entry to have been held in error
 # Of a column's squared norm: what the others leave unexplained must be well above rounding.
 _LEAST_IN_SINGLE = 1e-4
@@ -29,13 +30,13 @@ def _freedom(x_var: Array, heard: Array) -> Array:
 def fits_among(belief: Belief, capacity: int) -> bool:
     """Whether so many active entries would do for each problem."""
     freedom = np.broadcast_to(belief.var * belief.precision, belief.x.shape)
-    return bool(np.count_nonzero(freedom > _LEAST_FREEDOM, axis=(1, 2)).max() <= capacity)
+    return bool(np.count_nonzero(freedom > _MOST_HELD, axis=(1, 2)).max() <= capacity)
 
 
 class ActiveSet:
     """For one matrix. It works in single precision until the columns prove too nearly dependent.
 
-    If more than `capacity` entries want to be active, and it `can_be_exact`, all of them are.
+    If more than `capacity` entries must be active, and it `can_be_exact`, all of them are.
     Where the noise `is_white`, z's cavities serve only to learn it, and one leverage does for all.
     """
 
@@ -48,10 +49,12 @@ class ActiveSet:
 
     def cavities(self, sites: Sites) -> Cavities:
         """For one problem."""
-        freedom = merit = _freedom(sites.x_var, sites.heard)
-        count = max(int(np.sum(freedom > _LEAST_FREEDOM)), 1)
+        freedom = _freedom(sites.x_var, sites.heard)
+        # Variance that a site has taken on from others is diffuse, and is lumped without harm.
+        merit = np.minimum(freedom, sites.var * sites.heard)
+        count = max(int(np.sum(merit > _LEAST_FREEDOM)), 1)
         for _ in range(2):
-            if count > self.capacity and self.can_be_exact:
+            if self.can_be_exact and np.sum(merit > _MOST_HELD) > self.capacity:
                 return self._exactly(sites)
             count = min(count, self.capacity)
             active = np.sort(np.argpartition(-merit, count - 1)[:count])

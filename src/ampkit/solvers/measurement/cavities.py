@@ -27,7 +27,8 @@ class Sites(NamedTuple):
     x_var: Array
     target: Array
     z_precision: Array
-    x: Array  # near the posterior mean
+    x: Array  # the posterior mean
+    var: Array  # and variance
     heard: Array  # the precision of the last cavity of each x
     z_var: Array  # and the variance of that of each z
 

@@ -121,8 +121,9 @@ class Ep(Method):
         if folded:  # each complex equation is two real ones, of half the variance
             means, precisions = np.hstack([means.real, means.imag]), 2 * np.tile(precisions, 2)
             z_var = np.tile(z_var, 2) / 2
-        r, x_var, mean, heard = (v.reshape(len(x), -1) for v in (r, 1 / x_precision, x, heard))
-        model = Sites(r, x_var, means, precisions, mean, heard, z_var)
+        on_x = (r, 1 / x_precision, x, var, heard)
+        r, x_var, mean, var, heard = (v.reshape(len(x), -1) for v in on_x)
+        model = Sites(r, x_var, means, precisions, mean, var, heard, z_var)
         field, precision, p, z_var = self.solve(A, folded, model)
         if folded:
             (real, imag), z_var = np.split(p, 2, axis=1), sum(np.split(z_var, 2, axis=1))

@@ -111,9 +111,6 @@ class LinearStage:
             residual = parts.reshape(-1, *grid(self.factors.operator.output_shape))
         return residual
 
-    def _image(self, shift: Array, hint: Array, last: VampMessage) -> Array:
-        return self._forward(shift)
-
     def solve(self, last: VampMessage) -> tuple[Array, Array]:
         """How far the message on z moves x from r, and a hint."""
         shift, hint = self.factors.solve(
@@ -121,12 +118,11 @@ class LinearStage:
         )
         return shift * self.shares**-0.5, hint
 
-    def to_channel(self, last: VampMessage, solution: tuple[Array, Array]) -> tuple[Array, Operand]:
-        """The posterior mean of z, and its variance without the channel's message."""
+    def spread(self, last: VampMessage) -> Operand:
+        """The variance of z without the channel's message."""
         n, d = self.factors.operator.shape
         traces = self.factors.traces(self.precision, self.folds * last.z_precision)
-        spread = self.folds * traces.spread / (traces.free + max(n - d, 0))
-        return self.z + self._image(*solution, last), spread
+        return self.folds * traces.spread / (traces.free + max(n - d, 0))
 
     def to_prior(
         self, last: VampMessage, solution: tuple[Array, Array] | None = None
@@ -159,8 +155,8 @@ class Vamp(Method):
         slack: Operand,
     ) -> tuple[VampMessage, Averages]:
         stage = LinearStage(A, belief, slack)
-        _, hint = solution = stage.solve(last)
-        z, spread = stage.to_channel(last, solution)
+        shift, hint = stage.solve(last)
+        z, spread = stage.z + A.forward(shift), stage.spread(last)
         z_field, precision, averages = channel_message(z, spread, last, channel, readings, slack)
         heard = evolve(last, z_field=z_field, z_precision=ew.maximum(precision, 0.0), hint=hint)
         return stage.to_prior(heard), averages
