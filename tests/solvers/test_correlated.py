@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from matrices import correlated, sparse_problem
+from matrices import correlated, ill_conditioned, sparse_problem
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
@@ -11,7 +11,7 @@ from ampkit import channels, operators, priors
 from ampkit.compute.random import normal
 from ampkit.operators.matrices.normalised import Normalised
 from ampkit.recovery.plan import general
-from ampkit.solvers.measurement.active import ActiveSet
+from ampkit.solvers.measurement.active import ActiveSet, Overflow
 from ampkit.solvers.measurement.cavities import BandedModel, Sites
 
 KINDS = pytest.mark.parametrize("dtype", [np.dtype(float), np.dtype(complex)], ids=str)
@@ -40,7 +40,7 @@ def assert_close(found, expected, tolerance):
 
 
 def active_set(A, capacity):
-    return ActiveSet(A, Normalised(A, A.shape[:1], A.shape[1:]), capacity, False, False)
+    return ActiveSet(A, Normalised(A, A.shape[:1], A.shape[1:]), capacity, Overflow.GIVE_UP, False)
 
 
 @KINDS
@@ -166,3 +166,9 @@ def test_a_long_band_is_solved_exactly():
     expected = sparse.linalg.spsolve(A @ A + 0.01 * sparse.eye_array(size), A @ y)
     assert fit.solver == "ep"
     assert_close([fit.x], [expected], 1e-6)
+
+
+def test_held_entries_do_not_make_a_noisy_problem_overconfident():
+    A, x, y, _ = sparse_problem(ill_conditioned, 50, 400, 800, snr=10)
+    fit = ak.recover(A, y)
+    assert np.mean((fit.x - x) ** 2) < 3 * fit.predicted_mse

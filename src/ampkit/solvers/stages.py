@@ -1,6 +1,7 @@
 """One run in two stages: a cheap method comes near the answer, and an accurate one finishes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from ampkit.compute.tree import choose, evolve, take
 from ampkit.compute.types import Array
 from ampkit.solvers.interface import Observer, Outcome, Start
+from ampkit.solvers.measurement.active import Crowded
 from ampkit.solvers.measurement.factor import MeasurementFactor
 from ampkit.solvers.policy import Policy
 from ampkit.solvers.state import Estimate, Problem, State
@@ -18,7 +20,7 @@ _MOST_ROUGH_STEPS = 60
 _GAIN = 0.85  # a step should bring the error or the residual down to this share of its least
 _PATIENCE = 2  # steps that do not
 _ENOUGH = 1e-6  # of the first error: what single precision can be trusted with
-_NEARLY_BEST = 1.2  # times the least residual
+_NEARLY_BEST, _BLOWUP = 1.2, 5  # times the least residual
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,9 @@ class TwoStages(MessagePassing):
     """`measurement` stands for A and its channel. The stages bring their own methods."""
 
     first: Callable[[], MeasurementFactor]  # built here, so that its memory is soon freed
-    # Named, and chosen by the first one's state and by whether it stayed stable.
-    second: Callable[[State, bool], tuple[str, MeasurementFactor]]
+    # Named methods, given the first one's state and whether it stayed stable. Each takes over from
+    # that state if the one before finds the posterior too dense.
+    finishers: Callable[[State, bool], Iterable[tuple[str, MeasurementFactor]]]
 
     def solve(
         self, problem: Problem, start: Start, policy: Policy, observe: Observer | None
@@ -56,18 +59,20 @@ class TwoStages(MessagePassing):
         state, is_stable, before, history = _while_gaining(solver, state, policy, observe)
         done = len(history) - 1
         del solver
-        name, measurement = self.second(state, is_stable)
-        solver = MessagePassing(self.prior, measurement)
-        messages = tuple(map(solver.measurement.method.resumed, state.measured.messages))
-        state = State(state.denoised, evolve(state.measured, messages=messages))
+        rest = replace(policy, max_iter=policy.max_iter - done)
 
         def watch(iteration: int, running: Array, estimate: Estimate) -> None:
             if observe and iteration:
                 observe(done + iteration, running, estimate)
 
-        rest = replace(policy, max_iter=policy.max_iter - done)
-        outcome = _joined(before, history, solver.run(state, rest, observe and watch))
-        return Finished(**vars(solver.calibrated(problem, outcome, overlap)), method=name)
+        for name, measurement in self.finishers(state, is_stable):
+            solver = MessagePassing(self.prior, measurement)
+            messages = tuple(map(measurement.method.resumed, state.measured.messages))
+            resumed = State(state.denoised, evolve(state.measured, messages=messages))
+            with suppress(Crowded):
+                outcome = _joined(before, history, solver.run(resumed, rest, observe and watch))
+                return Finished(**vars(solver.calibrated(problem, outcome, overlap)), method=name)
+        raise AssertionError("the last method never gives up")
 
 
 def _joined(before: Array, earlier: Array, outcome: Outcome) -> Outcome:
@@ -83,13 +88,13 @@ def _joined(before: Array, earlier: Array, outcome: Outcome) -> Outcome:
 def _while_gaining(
     solver: MessagePassing, state: State, policy: Policy, observe: Observer | None
 ) -> tuple[State, bool, Array, Array]:
-    """Each problem's best state, whether all ended there, their steps, and the history.
+    """Each problem's best state, whether all were stable, their steps, and the history.
 
     A first stage need not settle: one that crawls or oscillates has done what it can.
     """
     one_step, batch = Policy(1, 0.0, 0.0), len(state.denoised.outgoing.x)
     least, idle, steps = np.full((2, batch), np.inf), np.zeros(batch), np.zeros(batch, int)
-    best, is_best = state, np.ones(batch, bool)
+    best, is_stable = state, True
     history: list[Array] = []
     if observe:
         observe(0, np.arange(batch), solver.estimate(state))
@@ -102,8 +107,9 @@ def _while_gaining(
         idle = np.where(running & (now < _GAIN * least).any(axis=0), 0, idle + 1)
         idle[now[0] < _ENOUGH * history[0][0]] = _PATIENCE
         least, steps = np.fmin(least, now), steps + running
-        is_best = np.where(running, now[1] < _NEARLY_BEST * least[1], is_best)
-        best = choose((running & is_best)[:, None, None], state, best)
+        is_best = running & (now[1] < _NEARLY_BEST * least[1])
+        best = choose(is_best[:, None, None], state, best)
+        is_stable &= bool(np.all((now[1] < _BLOWUP * least[1])[running]))
         if observe:
             observe(step, np.flatnonzero(running), take(solver.estimate(state), running))
-    return best, bool(is_best.all()), steps, np.array(history)
+    return best, is_stable, steps, np.array(history)

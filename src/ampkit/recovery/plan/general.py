@@ -1,5 +1,6 @@
 """The solver for a large matrix of which nothing is presumed: the cheapest EP that it allows."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ampkit.operators.matrices.forming import can_be_formed, formed
 from ampkit.operators.matrices.normalised import normalised
 from ampkit.recovery.problem import Prepared
 from ampkit.solvers.interface import Solver
-from ampkit.solvers.measurement.active import ActiveSet, fits_among
+from ampkit.solvers.measurement.active import ActiveSet, Overflow
 from ampkit.solvers.measurement.cavities import BandedModel
 from ampkit.solvers.measurement.damped_vamp import DampedVamp
 from ampkit.solvers.measurement.factor import MeasurementFactor, Method
@@ -64,18 +65,25 @@ def solver(prepared: Prepared, exact: MessagePassing, insists: bool) -> Solver:
         model = BandedModel(matrix)
         if model.band.work < min(0.1 * work(A), MOST_EXACT_WORK):
             return MessagePassing(exact.prior, using(StructuredEp(model.cavities)))
-    rounded, capacity = normalised(A, is_folded), _capacity(matrix)
-    can_be_exact = insists or is_affordable(A)
+    rounded = normalised(A, is_folded)
 
     def first() -> MeasurementFactor:
         return using(DampedVamp(rounded.factorise(), rounded.shares, is_white))
 
-    def second(state: State, is_stable: bool) -> tuple[str, MeasurementFactor]:
+    def finishers(state: State, is_stable: bool) -> Iterator[tuple[str, MeasurementFactor]]:
         is_multimodal = state.denoised.prior.parts[0].is_multimodal
         suits_vamp = is_stable and not (is_multimodal and A.has_twin_columns)
-        if can_be_exact or not suits_vamp or fits_among(state.denoised.outgoing, capacity):
-            active = ActiveSet(matrix, rounded, capacity, can_be_exact, is_white)
-            return "ep", using(StructuredEp(active.cavities))
-        return "vamp", using(DampedVamp(*A.factorisation(is_folded), is_white))
+        overflow = Overflow.GIVE_UP if suits_vamp else Overflow.HOLD_THE_REST
+        if insists or is_affordable(A):
+            overflow = Overflow.SOLVE_EXACTLY
+        yield (
+            "ep",
+            using(
+                StructuredEp(
+                    ActiveSet(matrix, rounded, _capacity(matrix), overflow, is_white).cavities
+                )
+            ),
+        )
+        yield "vamp", using(DampedVamp(*A.factorisation(is_folded), is_white))
 
-    return TwoStages(exact.prior, exact.measurement, first, second)
+    return TwoStages(exact.prior, exact.measurement, first, finishers)

@@ -4,6 +4,7 @@ The others are held at the means of their sites, and their variance joins the no
 gets the message that this model implies. With every entry active, it is exact.
 """
 
+from enum import Enum, auto
 from typing import Any, cast
 
 import numpy as np
@@ -13,10 +14,11 @@ from ampkit.compute.linalg.gram_rows import GramRows
 from ampkit.compute.types import Array
 from ampkit.operators.matrices.normalised import Normalised
 from ampkit.solvers.measurement.cavities import Cavities, Sites, cavities
-from ampkit.solvers.state import Belief
 
-_LEAST_FREEDOM = 0.03  # of an active entry, in degrees of freedom
-_MOST_HELD = 0.15  # which an entry may take and yet be held, if there is no room for it
+_LEAST_FREEDOM = 0.03  # in degrees of freedom: an entry that takes more is active if there is room
+# What may be held: of one degree of freedom by each entry, and of the total by all. More would not
+# pass for white noise, and the run would grow overconfident.
+_MOST_HELD = 0.15
 _MISJUDGED = 0.5  # the freedom that shows an entry to have been held in error
 # Of a column's squared norm: what the others leave unexplained must be well above rounding.
 _LEAST_IN_SINGLE = 1e-4
@@ -27,34 +29,48 @@ def _freedom(x_var: Array, heard: Array) -> Array:
     return cast(Array, x_var * heard / (1 + x_var * heard))
 
 
-def fits_among(belief: Belief, capacity: int) -> bool:
-    """Whether so many active entries would do for each problem."""
-    freedom = np.broadcast_to(belief.var * belief.precision, belief.x.shape)
-    return bool(np.count_nonzero(freedom > _MOST_HELD, axis=(1, 2)).max() <= capacity)
+def _fewest_active(freedom: Array) -> int:
+    ordered = np.sort(freedom)
+    held = np.cumsum(ordered)
+    return int(np.sum((ordered > _MOST_HELD) | (held > _MOST_HELD * held[-1])))
+
+
+class Crowded(Exception):
+    """More entries must be active than there is room for."""
+
+
+class Overflow(Enum):
+    """What to do then."""
+
+    SOLVE_EXACTLY = auto()
+    GIVE_UP = auto()
+    HOLD_THE_REST = auto()
 
 
 class ActiveSet:
     """For one matrix. It works in single precision until the columns prove too nearly dependent.
 
-    If more than `capacity` entries must be active, and it `can_be_exact`, all of them are.
     Where the noise `is_white`, z's cavities serve only to learn it, and one leverage does for all.
     """
 
     def __init__(
-        self, matrix: Any, rounded: Normalised, capacity: int, can_be_exact: bool, is_white: bool
+        self, matrix: Any, rounded: Normalised, capacity: int, overflow: Overflow, is_white: bool
     ) -> None:
         self.matrix, self.rounded, self.capacity = matrix, rounded, capacity
-        self.can_be_exact, self.is_white = can_be_exact, is_white
+        self.overflow, self.is_white = overflow, is_white
         self._gram, self._units = GramRows(rounded.matrix, capacity), rounded.norms
 
     def cavities(self, sites: Sites) -> Cavities:
         """For one problem."""
         freedom = _freedom(sites.x_var, sites.heard)
-        # Variance that a site has taken on from others is diffuse, and is lumped without harm.
+        # Variance that a site has taken on from others is diffuse, and has less claim to a place.
         merit = np.minimum(freedom, sites.var * sites.heard)
-        count = max(int(np.sum(merit > _LEAST_FREEDOM)), 1)
+        fewest = _fewest_active(freedom)
+        count = max(int(np.sum(merit > _LEAST_FREEDOM)), fewest, 1)
         for _ in range(2):
-            if self.can_be_exact and np.sum(merit > _MOST_HELD) > self.capacity:
+            if fewest > self.capacity and self.overflow is Overflow.GIVE_UP:
+                raise Crowded
+            if fewest > self.capacity and self.overflow is Overflow.SOLVE_EXACTLY:
                 return self._exactly(sites)
             count = min(count, self.capacity)
             active = np.sort(np.argpartition(-merit, count - 1)[:count])
@@ -64,7 +80,7 @@ class ActiveSet:
             merit[active] = 1
             if np.count_nonzero(merit > _MISJUDGED) == count or count == self.capacity:
                 break
-            count = int(np.sum(merit > _LEAST_FREEDOM))
+            count, fewest = int(np.sum(merit > _LEAST_FREEDOM)), int(np.sum(merit > _MISJUDGED))
         return found
 
     def _exactly(self, sites: Sites) -> Cavities:
