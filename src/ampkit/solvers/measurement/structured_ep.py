@@ -12,7 +12,7 @@ from ampkit.operators import Operator
 from ampkit.solvers.measurement.cavities import Cavities, Sites
 from ampkit.solvers.measurement.ep import Ep, EpMessage, moments
 
-_SHRINK, _GROW = 0.7, 1.1  # an entry's step, after Riedmiller and Braun's Rprop
+_SHRINK, _GROW = 0.5, 1.1  # an entry's step, after Riedmiller and Braun's Rprop
 
 
 @dataclass(frozen=True)
