@@ -15,6 +15,7 @@ from ampkit.solvers.policy import Policy
 from ampkit.solvers.stages import Finished
 
 _GAMP_ITERATIONS_IN_STACK = 40  # after which EP finishes the stragglers sooner
+_LEAST_WORK_FOR_THREADS = 1e9  # below this, no product on an active set takes a millisecond
 _DROP_SHARE = 0.15  # dropping problems from a stack copies about as much as this share computes
 
 
@@ -84,4 +85,5 @@ def plan(prepared: Prepared, name: str, policy: Policy) -> Plan:
     if is_stack and names == ["gamp", "ep"] and policy.retries:
         attempts[0] = replace(attempts[0], policy=policy.within(_GAMP_ITERATIONS_IN_STACK))
     is_small = is_stack and min(A.shape) < choice.FEWEST_FOR_GAMP
+    is_small |= is_general and names == ["ep"] and general.work(A) < _LEAST_WORK_FOR_THREADS
     return Plan(attempts if policy.retries else attempts[:1], reason, is_small)
