@@ -28,6 +28,13 @@ def half_done(trial, folder):
     return path
 
 
+def test_a_file_from_another_python_resumes_with_a_warning(script, tmp_path):
+    lines = (FOLDER / "imported.jsonl").read_text().splitlines()[:2]
+    (path := tmp_path / "sweep.jsonl").write_text("\n".join([*lines, ""]))
+    with pytest.warns(RuntimeWarning, match="the function's code cannot be checked"):
+        assert script["run"](script["imported"], path).trial.tolist() == [0, 1]
+
+
 def test_a_released_file_resumes(script, tmp_path):
     trial = script["imported"]
     table = script["run"](trial, half_done(trial, tmp_path))
@@ -51,7 +58,7 @@ def test_a_released_file_still_refuses_other_settings(name, value, script, tmp_p
 
 def test_what_a_released_file_cannot_show_is_named(script, tmp_path):
     path = half_done(script["wrapped"], tmp_path)
-    with pytest.warns(RuntimeWarning, match="variable solve .* cannot be checked"):
+    with pytest.warns(RuntimeWarning, match="variable solve cannot be checked"):
         assert script["run"](script["wrapped"], path).trial.tolist() == [0, 1]
 
 

@@ -66,15 +66,20 @@ def _imported(function: FunctionType) -> Any:
     return (module if module in labels else labels[0], name) if labels else function
 
 
-def ingredients(function: Any) -> dict[str, str]:
-    """Digests of a function's code, and of each variable that it reads from outside."""
+def holds_bytecode(value: Any) -> bool:
+    """If so, its digest differs between minor versions of Python."""
+    return f"['{CodeType.__name__}'," in repr(_outline(value, ()))
+
+
+def ingredients(function: Any) -> dict[str, Any]:
+    """A function's code, and each variable that it reads from outside."""
     if not isinstance(function, FunctionType):
-        return {"the function": digest(function)}
-    found = {"the function's code": digest(function.__code__)}
+        return {"the function": function}
+    found = {"the function's code": function.__code__}
     for name, value in _surroundings(function).items():
         # What starts empty is a cache or a log that the trials fill, not a setting.
         if not (isinstance(value, list | dict | set) and not value):
-            found[f"the function's variable {name}"] = digest(value)
+            found[f"the function's variable {name}"] = value
     return found
 
 

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import numbers
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
@@ -207,12 +208,15 @@ def _settings(function: Any, points: list[Point], trials: int, root: int) -> dic
         except TypeError:
             return repr(value)
 
+    parts = {"grid": points, **fingerprints.ingredients(function)}
     return {
         "seed": root,
         "trials": trials,
         "points": [{name: shown(value) for name, value in point.items()} for point in points],
         "fingerprints": fingerprints.VERSION,
-        "digests": {"grid": fingerprints.digest(points), **fingerprints.ingredients(function)},
+        "digests": {name: fingerprints.digest(value) for name, value in parts.items()},
+        "python": "{}.{}".format(*sys.version_info),
+        "bytecode": [name for name, value in parts.items() if fingerprints.holds_bytecode(value)],
     }
 
 
@@ -228,6 +232,8 @@ def _open(
     changed = [name for name, digest in old["digests"].items() if now.get(name) != digest]
     version = old.get("fingerprints")
     unknown = [n for n in changed if not fingerprints.is_comparable(now.get(n, ""), version)]
+    if old.get("python") != settings["python"]:
+        unknown += [n for n in changed if n in settings["bytecode"] and n not in unknown]
     changed = [name for name in changed if name not in unknown]
     if old["trials"] != settings["trials"]:
         changed.append(f"trials ({old['trials']} there, {settings['trials']} here)")
@@ -240,8 +246,8 @@ def _open(
         )
     if unknown:
         message = (
-            f"{file} is from ampkit 0.1.0, whose record of {', '.join(unknown)} depends on "
-            "ampkit's own code and cannot be checked. It is resumed as if that were unchanged."
+            f"{file} is from ampkit 0.1.0 or another Python, so its record of {', '.join(unknown)} "
+            "cannot be checked. It is resumed as if that were unchanged."
         )
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     journal.mend(file, saved)
