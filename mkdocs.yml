@@ -21,6 +21,7 @@ nav:
   - Choosing a model and solver: choosing.md
   - Recovery: recovery.md
   - Reading a result: results.md
+  - Structured matrices: structured.md
   - The command line: cli.md
   - Files: files.md
   - Large matrices and Dask: large.md

@@ -1,7 +1,10 @@
 """Matrices that people really have, as functions of (rng, n, d)."""
 
+import itertools
+
 import numpy as np
 from scipy.signal import lfilter
+from scipy.special import softmax
 
 
 def iid(rng, n, d):
@@ -71,3 +74,20 @@ def sparse_problem(build, seed, n=500, d=1000, rho=0.1, snr=1e4):
     B, oracle = A[:, x != 0].astype(float), np.zeros(d)
     oracle[x != 0] = np.linalg.solve(B.T @ B + noise * np.eye(B.shape[1]), B.T @ y)
     return A, x, y, oracle
+
+
+def twin_oracle(A, x, y, snr=1e4):
+    """For `near_twins`: the posterior mean given the support, but for which twin of each pair."""
+    count, noise = max(1, len(x) // 20), np.mean((A @ x) ** 2) / snr
+    pairs = [(j, len(x) - count + j) for j in range(count)]
+    choices = [pair for pair in pairs if np.count_nonzero(x[list(pair)]) == 1]
+    known = np.setdiff1d(np.flatnonzero(x), choices)
+    logs, means = [], []
+    for chosen in itertools.product(*choices):
+        support = np.r_[known, chosen].astype(int)
+        B, mean = A[:, support], np.zeros(len(x))
+        precision = B.T @ B / noise + np.eye(len(support))
+        mean[support] = np.linalg.solve(precision, B.T @ y / noise)
+        logs.append(0.5 * (y @ A @ mean / noise - np.linalg.slogdet(precision)[1]))
+        means.append(mean)
+    return softmax(logs) @ means

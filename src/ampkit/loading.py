@@ -37,4 +37,7 @@ def load(path: str | os.PathLike[str]) -> Result:
     if "column_channels" in stored:
         return RowResult(**fields, **{n: stored[n] for n in saved.ROWS}, _probability=probability)
     kind = StackResult if "stacked" in stored else Result
-    return evolve(kind(**fields), nonzero_probability=probability)
+    result = kind(**fields)
+    if "draws" in stored:
+        result = evolve(result, _draws=tuple(stored["draws"]), _clusters=stored["clusters"])
+    return evolve(result, nonzero_probability=probability)

@@ -14,7 +14,7 @@ from ampkit.operators.algebra.restriction import Restricted
 from ampkit.operators.matrices.opening import as_stored
 from ampkit.operators.matrices.standardized import Standardized
 from ampkit.priors import BernoulliGaussian, Entrywise, Gaussian
-from ampkit.recovery import quietly, recover
+from ampkit.recovery import plainly, quietly, recover
 from ampkit.results import Result
 from ampkit.solvers.status import Status
 
@@ -179,7 +179,7 @@ def fit_blend(
     """
 
     def run(prior: Entrywise | None, learn: Any, mask: Array | None = None) -> Result:
-        with quietly():
+        with quietly(), plainly():
             limits: dict[str, Any] = options if mask is None else options | _ROUGH
             return recover(design.operator, y, prior, channel, learn=learn, mask=mask, **limits)
 

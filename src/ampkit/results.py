@@ -12,16 +12,18 @@ import numpy as np
 from ampkit import checks
 from ampkit.compute import device
 from ampkit.compute.tree import evolve, map_leaves
-from ampkit.compute.types import Array, Operand
+from ampkit.compute.types import Array, Seed
+from ampkit.posterior import entries
+from ampkit.posterior.sets import credible_sets
 from ampkit.priors import Entrywise
-from ampkit.priors.atoms import given_the_others, point_masses
+from ampkit.priors.atoms import point_masses
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # The fields that are shaped like x, and how they scale with it.
 _DEGREES = {"x": 1, "layers": 1, "debiased": 1, "var": 2, "layer_var": 2, "debiased_var": 2}
-_DEGREES |= {"_probability": 0}
+_DEGREES |= {"_probability": 0, "_draws": 1, "_clusters": 0}
 _COVARIATES = {"covariate_coef": 1, "covariate_var": 2}
 
 
@@ -135,6 +137,9 @@ class Result:
     debiased_var: Array
     covariate_coef: Array | None = field(default=None, kw_only=True)
     covariate_var: Array | None = field(default=None, kw_only=True)
+    # Where supports were sampled: draws of x, and labels that stand-ins share. Otherwise NaN.
+    _draws: tuple[Array, ...] = field(default=(), init=False)
+    _clusters: Array | None = field(default=None, init=False)
 
     is_stacked: ClassVar[bool] = False
 
@@ -143,13 +148,15 @@ class Result:
         """Whether the iteration settled, with residuals that agree with the fitted model."""
         return self.status == "converged"
 
-    def _by_problem(self, function: Callable[..., Array], *arrays: Array) -> Array:
+    def _by_problem(
+        self, function: Callable[..., Array], *arrays: Array, together: bool = True
+    ) -> Array:
         """function(prior, *arrays) for each problem, on the host."""
         arrays = tuple(map(device.fetch, arrays))
         if not np.ndim(self.status):
             return function(self.prior, *arrays)
         first = self.prior[0]
-        is_uniform = isinstance(first, Entrywise) and not first.per_entry
+        is_uniform = together and isinstance(first, Entrywise) and not first.per_entry
         if is_uniform and all(prior is first for prior in self.prior):
             return function(first, *arrays)
         parts = [
@@ -159,22 +166,72 @@ class Result:
 
     @cached_property
     def nonzero_probability(self) -> Array:
-        """The posterior probability that each entry is not 0; all 1 unless the prior is sparse."""
+        """The posterior probability that each entry is not 0.
 
-        def probability(prior: Any, r: Array, noise: Array) -> Operand:
-            r, noise = r.astype(np.result_type(r, float)), noise.astype(float) + 1e-300
-            prior = given_the_others(prior, r, noise)
-            chance = sum(weight * (value == 0) for weight, value in point_masses(prior)[0])
-            if not np.any(chance):
-                return cast(Array, (noise > 1e-300).astype(float))  # it is 0 only outside a support
-            half = 1.0 if prior.is_complex else 0.5
-            spike = np.log(chance + 1e-300) - half * (
-                np.abs(r) ** 2 / noise + np.log(np.pi * noise / half)
-            )
-            is_possible = (noise > 1e-300) & (chance < 1)
-            return np.clip(-np.expm1(spike - prior.log_density(r, noise)), 0, is_possible)
+        Under the default prior it rests on evidence against 0, even if the fit has no spike there.
+        Under any other prior without one, it is 1.
+        """
+        chances = self._by_problem(entries.nonzero_probability, self.debiased, self.debiased_var)
+        if self._draws:  # the messages count as one more draw, for entries too rare to be drawn
+            draws = np.array([device.fetch(draw) for draw in self._draws])
+            counted = (np.count_nonzero(draws, axis=0) + chances) / (len(draws) + 1)
+            chances = np.where(np.isnan(draws[0]), chances, counted)
+        return self._like_x(chances)
 
-        return self._like_x(self._by_problem(probability, self.debiased, self.debiased_var))
+    def sample(self, count: int, rng: Seed = None) -> Array:
+        """Draws of x from its posterior.
+
+        Where supports were sampled, they are that sampler's, and keep the dependence between
+        entries. There are 32 to 640 of those, and more are repeats. Elsewhere each entry is drawn
+        from its own posterior, independently of the others.
+
+        Parameters
+        ----------
+        count
+            The number of draws.
+        rng
+            A seed or a NumPy generator.
+
+        Returns
+        -------
+        ndarray
+            Of shape ``(count, *x.shape)``.
+        """
+        count, generator = checks.count("count", count), np.random.default_rng(rng)
+        moments = (self.x, self.var, self.debiased, self.debiased_var)
+        draws = self._by_problem(partial(entries.draws, count, generator), *moments)
+        if self._draws:
+            order = np.resize(generator.permutation(len(self._draws)), count)
+            kept = np.array([device.fetch(self._draws[k]) for k in order])
+            draws = np.where(np.isnan(kept), draws, kept)
+        return self._like_x(draws)
+
+    def credible_sets(self, level: float = 0.95) -> list[Any]:
+        """Small sets of entries, each of which holds a non-zero with probability `level` or more.
+
+        A set has several entries where their columns are too alike to be told apart.
+
+        Parameters
+        ----------
+        level
+            Between 0 and 1.
+
+        Returns
+        -------
+        list of ndarray
+            Disjoint arrays of indices into the flattened x, each with its likeliest entry first.
+            For a batch or a stack, such a list for each problem.
+        """
+        level = checks.real("level", level, "(0, 1)")
+        sampled = () if self._clusters is None else (self._clusters, *self._draws)
+        found: list[Any] = []
+
+        def find(_: Any, *own: Array) -> Array:
+            found.append(credible_sets(level, *(values.ravel() for values in own)))
+            return np.zeros(1)
+
+        self._by_problem(find, self.nonzero_probability, *sampled, together=False)
+        return found if np.ndim(self.status) else found[0]
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Bounds (low, high) that hold each entry's true value with probability `level`.
@@ -319,9 +376,11 @@ class StackResult(Result):
 
     is_stacked = True
 
-    def _by_problem(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        flat = (np.moveaxis(a, 1, 0).reshape(a.shape[1], -1) for a in arrays)
-        values = super()._by_problem(function, *flat)
+    def _by_problem(
+        self, function: Callable[..., Array], *arrays: Array, together: bool = True
+    ) -> Array:
+        flat = (np.moveaxis(device.fetch(a), 1, 0).reshape(a.shape[1], -1) for a in arrays)
+        values = super()._by_problem(function, *flat, together=together)
         shaped = values.reshape(*values.shape[:-1], *self.status.shape)
         return shaped.swapaxes(values.ndim - 2, values.ndim - 1)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pylops
 import pytest
-from matrices import MATRICES, correlated, iid, sparse_problem
+from matrices import MATRICES, correlated, iid, sparse_problem, twin_oracle
 from problems import iterates, measure, mse
 from scipy import fft, sparse
 from scipy.sparse.linalg import aslinearoperator
@@ -30,15 +30,17 @@ def test_within_four_decibels_of_the_oracle(name):
     ours, oracles = [], []
     for seed in range(9):
         A, x, y, oracle = sparse_problem(MATRICES[name], seed, 250, 500)
+        if name == "near twins":
+            oracle = twin_oracle(A, x, y)
         ours.append(decibels(ak.recover(A, y).x, x))
         oracles.append(decibels(oracle, x))
-    # Which of two near twins is in the support is more than the data can say.
-    assert np.median(ours) - np.median(oracles) < (10 if name == "near twins" else 4)
+    assert np.median(ours) - np.median(oracles) < 4
 
 
 @pytest.mark.slow
 def test_no_converged_result_lies_and_solvable_problems_converge():
-    trials = [trial(seed) for seed in range(600)]
+    """The benchmark runs 2000."""
+    trials = [trial(seed) for seed in range(200)]
     assert all(np.isfinite(t.fit.x).all() for t in trials)
     assert not [t.label for t in trials if t.fit.converged and t.mse > 10 * t.fit.predicted_mse]
     assert np.mean([t.fit.converged for t in trials if t.solvable]) >= 0.95

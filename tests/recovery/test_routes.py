@@ -56,7 +56,7 @@ def test_orthogonal_columns_give_the_exact_posterior(form, dtype, spread):
 def test_the_noise_is_learned_under_orthogonal_rows(form, A):
     x, y = problem(A)
     fit = ak.recover(FORMS[form](A), y)
-    assert "orthogonal rows" in fit.reason
+    assert ("orthogonal columns" if A is WAVELETS else "orthogonal rows") in fit.reason
     assert mse(fit.x, x) < 1.2 * mse(ak.recover(A, y, solver="ep").x, x)
     assert fit.channel.var == pytest.approx(1e-4, rel=0.4)
 

@@ -59,7 +59,10 @@ def test_the_noise_of_unit_weight_is_learned(solver):
     fit = ak.recover(A, y, weights=WEIGHTS, solver=solver)
     assert fit.converged
     assert fit.channel.var == pytest.approx(5, rel=0.35)
-    assert fit.predicted_mse == pytest.approx(mse(fit.x, x), rel=0.6)
+    signals = SPARSE.sample((200, 8), rng=2)
+    readings = np.stack([uneven(z, WEIGHTS / 5, seed) for seed, z in enumerate((A @ signals).T)], 1)
+    fits = ak.recover(A, readings, weights=WEIGHTS, solver=solver)
+    assert fits.predicted_mse.mean() == pytest.approx(mse(fits.x, signals), rel=0.3)
     assert mse(fit.x, x) < 0.2 * mse(ak.recover(A, y, solver=solver).x, x)
     scaled = ak.recover(A, y, weights=WEIGHTS * 1e-9, solver=solver)
     np.testing.assert_allclose(scaled.x, fit.x, atol=1e-7)

@@ -116,6 +116,8 @@ def write_to(file: IO[bytes], result: Any) -> None:
         fields |= {name: getattr(result, name) for name in COVARIATES}
     if hasattr(result, "column_channels"):
         fields |= {name: getattr(result, name) for name in ROWS}
+    if result._draws:
+        fields |= {"draws": np.array(_on_host(result._draws)), "clusters": result._clusters}
     if result.is_stacked:
         fields["stacked"] = True
     # Derived from the prior, which may not come back whole.

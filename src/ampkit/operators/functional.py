@@ -15,6 +15,7 @@ from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.stored.storage import in_memory
 from ampkit.compute.types import Array, Shape
 from ampkit.layout import grid
+from ampkit.operators import defects
 from ampkit.operators.base import Operator
 from ampkit.operators.properties import Norms
 from ampkit.operators.real_linear import RealLinear
@@ -116,6 +117,16 @@ class FromFunctions(Operator):
     def _norms(self) -> Norms:
         check_adjoint(self)
         return super()._norms
+
+    @cached_property
+    def _largest_cosine(self) -> float:
+        return defects.probed_cosine(self)
+
+    @cached_property
+    def _terms(self) -> float:
+        n = self.shape[0]
+        rows = self.entries(slice(n // 6, n, 1 + n // 3), slice(None))
+        return min(self.shape) / max(defects.kurtosis(rows, self._norms.columns), 1)
 
 
 def check_adjoint(A: Operator) -> None:

@@ -186,7 +186,7 @@ class Flexible(GaussianMixture):
 
     def __repr__(self) -> str:
         parts = (
-            f"{w:.3g} N({m + 0:.3g}, {v:.3g})" if v else f"{w:.3g} at 0"
+            f"{w:.3g} N({m + 0:.3g}, {v:.3g})" if v else f"{w:.3g} at {m + 0:.3g}"
             for w, m, v in self.components()
         )
         return f"Flexible({' + '.join(parts)})"
@@ -219,7 +219,8 @@ class Flexible(GaussianMixture):
                 "variances": (zero, *variances, *[power] * (4 - len(variances))),
             }
 
-        spread = ew.maximum(power - ew.abs2(mean), 1e-6 * power)
+        # A spread that the message cannot resolve is unknown, not nil.
+        spread = ew.maximum(power - ew.abs2(mean), ew.minimum(0.1 * noise, power) + 1e-6 * power)
         # The scales run from just above the message's noise up to its largest entry.
         lowest = ew.minimum(3 * noise, 0.3 * power)
         ratio = (ew.maximum(0.3 * largest, 3 * power) / lowest) ** (1 / 3)

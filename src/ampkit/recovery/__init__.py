@@ -1,5 +1,5 @@
 """From a user's call to a result: check the input, pick a solver and a start, run, and report."""
 
-from ampkit.recovery.api import quietly, recover, spectral
+from ampkit.recovery.api import plainly, quietly, recover, spectral
 
-__all__ = ["quietly", "recover", "spectral"]
+__all__ = ["plainly", "quietly", "recover", "spectral"]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ from ampkit.recovery.call import Call, checked_call, real_linear
 from ampkit.recovery.observers import observer
 from ampkit.recovery.plan import plan
 from ampkit.recovery.problem import ARRAYS_TO_START, Prepared, checked_start, prepare
+from ampkit.recovery.refits import refitted
+from ampkit.recovery.refits.fit import Fit
 from ampkit.recovery.result import build_result
 from ampkit.recovery.routes import routed
 from ampkit.recovery.transforms.base import Transform
@@ -34,7 +37,7 @@ from ampkit.recovery.transforms.parts import RealParts
 from ampkit.recovery.transforms.stacking import Stacking
 from ampkit.recovery.transforms.support import Support
 from ampkit.results import Iterate, Result, SpectralResult, map_signals
-from ampkit.solvers.interface import Request
+from ampkit.solvers.interface import Outcome, Request
 from ampkit.solvers.policy import MAX_ITER, Policy
 from ampkit.solvers.start.first import eigenvectors
 from ampkit.solvers.start.spectral_law import Preprocess
@@ -42,6 +45,7 @@ from ampkit.solvers.state import upright_phase
 from ampkit.solvers.status import ADVICE, ConvergenceWarning, Status
 
 _is_quiet = ContextVar("is_quiet", default=False)
+_is_plain = ContextVar("is_plain", default=False)
 
 
 def recover(
@@ -79,7 +83,7 @@ def recover(
         By default `priors.Flexible`, fitted to the data, complex if A or y is. A parameter that is
         an array shaped like x is side information for each entry, and is held.
     channel
-        By default Gaussian noise of unknown level.
+        By default Gaussian noise of unknown level, or `channels.Robust` if y shows outliers.
     mask
         True where y was observed. The other entries of y are ignored, and may be NaN.
     weights
@@ -110,7 +114,8 @@ def recover(
         the others.
     tol
         Stop when more iterations would change the error by less than this fraction or, on
-        noiseless data, when the relative error is below tol**2. With 0, run all max_iter
+        noiseless data, when the relative error is below tol**2 (or nearer tol**4, if Gaussian
+        noise is learned). With 0, run all max_iter
         iterations and return the last.
     callback
         Called with an `Iterate` at the start and after each iteration.
@@ -143,40 +148,62 @@ def recover(
         checks.real("tol", tol, "[0, 1)"),
         _damping(damping),
         budget=np.inf if max_iter is None else max_iter,
+        is_thorough=solver == "auto" and not _is_plain.get(),
     )
     checks.choice("solver", solver, ("auto", "gamp", "vamp", "ep"))
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, found {type(callback).__name__}")
     A, y, home = _placed(A, y)
     call = checked_call(A, y, prior, channel, mask=mask, weights=weights, learn=learn, init=init)
-    call, transforms = _restated(call, support, covariates)
     request = Request(preprocess, False, policy.is_adaptive, _seed(rng))
 
-    def watch(now: Iterate) -> None:
-        for transform in reversed(transforms):
-            now = transform.restored(now)
+    def deliver(now: Iterate) -> None:
         if callback:
             callback(_delivered(now, home))
 
-    def solve(call: Call) -> Result:
-        prepared, own = routed(prepare(call), solver)
-        start, chosen = checked_start(prepared, request), plan(prepared, solver, policy)
-        with observer(prepared, callback and watch, progress) as observe, memory.recycling():
-            outcome, *words = carry_out(chosen, prepared, start, observe)
-            result = build_result(prepared, outcome, *words)
-        for transform in reversed(transforms + own):
-            result = transform.result(result, prepared, outcome)
-        return result
+    def solve(call: Call, covariates: Any, watch: Callable[[Iterate], None] | None = None) -> Fit:
+        restated, transforms = _restated(call, support, covariates)
+        run = partial(_solved, transforms, solver, policy, request, watch, progress)
+        (result, outcome), obstacle = _wherever_possible(run, restated)
+        if obstacle:
+            result = evolve(result, reason=f"{result.reason}; it ran on the host, as it {obstacle}")
+        return Fit(call, covariates, result, outcome)
 
-    result, obstacle = _wherever_possible(solve, call)
-    if obstacle:
-        result = evolve(result, reason=f"{result.reason}; it ran on the host, as it {obstacle}")
+    fit = solve(call, covariates, deliver if callback else None)
+    if policy.is_thorough and max_iter is None and policy.retries:
+        fit = refitted(fit, solve, prior is None, channel is None)
+    result = fit.result
     # With tol=0 the user asked for a number of iterations, and got it.
     expected = {Status.CONVERGED, Status.MAX_ITER} if tol == 0 else {Status.CONVERGED}
     _warn(
         np.ravel(result.status) if np.ndim(result.status) else np.asarray(result.status), expected
     )
     return _delivered(result, home)
+
+
+def _solved(
+    transforms: list[Transform],
+    solver: str,
+    policy: Policy,
+    request: Request,
+    callback: Callable[[Iterate], None] | None,
+    progress: bool,
+    call: Call,
+) -> tuple[Result, Outcome]:
+    def watch(now: Iterate) -> None:
+        for transform in reversed(transforms):
+            now = transform.restored(now)
+        if callback:
+            callback(now)
+
+    prepared, own = routed(prepare(call), solver)
+    start, chosen = checked_start(prepared, request), plan(prepared, solver, policy)
+    with observer(prepared, callback and watch, progress) as observe, memory.recycling():
+        outcome, *words = carry_out(chosen, prepared, start, observe)
+        result = build_result(prepared, outcome, *words)
+    for transform in reversed(transforms + own):
+        result = transform.result(result, prepared, outcome)
+    return result, outcome
 
 
 def spectral(
@@ -306,6 +333,11 @@ def _seed(rng: Seed) -> int:
 def quietly() -> AbstractContextManager[None]:
     """No ConvergenceWarning from this thread. Warning filters would be shared with the others."""
     return holding(_is_quiet, True)
+
+
+def plainly() -> AbstractContextManager[None]:
+    """Message passing alone in this thread, with no sampler or refit, for fits to be compared."""
+    return holding(_is_plain, True)
 
 
 def _warn(status: Array, expected: set[Status]) -> None:

@@ -8,9 +8,13 @@ from ampkit.compute.jit import fusion
 from ampkit.compute.process import threads
 from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
+from ampkit.priors import Entrywise, Structured
 from ampkit.recovery.plan import Attempt, Plan
 from ampkit.recovery.problem import Prepared
+from ampkit.solvers.calibration.misfit import no_worse_than_zero, with_residuals_tested
 from ampkit.solvers.interface import ENDINGS, Observer, Outcome, Start
+from ampkit.solvers.policy import Policy
+from ampkit.solvers.sampling.refinement import with_other_modes
 from ampkit.solvers.state import Estimate
 from ampkit.solvers.status import Status
 
@@ -48,6 +52,34 @@ def _improve(old: Outcome, problems: Array, new: Outcome) -> tuple[Outcome, bool
     return Outcome(interleave(parts), history=history, **merged), True
 
 
+def _after_message_passing(
+    policy: Policy, prepared: Prepared, outcome: Outcome, by_gamp: bool
+) -> Outcome:
+    """Look for other modes, and test the residuals. GAMP runs only where A mixes x at random."""
+    A, problem, learned, prior = (
+        prepared.operator,
+        prepared.problem,
+        prepared.learned,
+        prepared.call.prior,
+    )
+    # A user who sets the damping or a small budget wants that run.
+    if not (policy.retries and isinstance(prior, Entrywise | Structured)):
+        return outcome
+    if (
+        policy.is_thorough
+        and isinstance(prior, Entrywise)
+        and not (by_gamp or A.has_orthogonal_columns)
+    ):
+        outcome = with_other_modes(A, problem, learned, outcome)
+    if not problem.channel.is_linear:
+        return outcome
+    is_modelled = learned.scale_of(problem.prior.parts[0]) and A.is_shared and not by_gamp
+    outcome = no_worse_than_zero(
+        A, problem, outcome, (outcome.status != Status.CONVERGED) | is_modelled
+    )
+    return with_residuals_tested(A, problem, outcome, by_gamp) if learned.noise else outcome
+
+
 def carry_out(
     plan: Plan, prepared: Prepared, start: Start, observe: Observer | None
 ) -> tuple[Outcome, str, str]:
@@ -67,18 +99,22 @@ def carry_out(
     as_a_whole = prepared.batched or prepared.problem.channel.is_costly
     blas = threads.single_threaded_blas if plan.is_small else nullcontext()
     with blas, fusion.for_batch(batch * max(prepared.operator.shape) * as_a_whole):
-        outcome, used = run(first, np.arange(batch), first.policy.budget), [first.name]
+        outcome = run(first, np.arange(batch), first.policy.budget)
+        used = [first.finisher(outcome)]
         spent = outcome.spent.astype(float)
         for attempt in others:
-            left, name = attempt.policy.budget - spent, attempt.name
+            left = attempt.policy.budget - spent
             failed = np.flatnonzero(np.isin(outcome.status, _WORTH_RETRYING) & (left > 0))
             if not len(failed):
                 break
             retried = run(attempt, failed, left[failed].min())
+            name = attempt.finisher(retried)
             spent[failed] += retried.spent
             outcome, improved = _improve(outcome, failed, retried)
             ending = f"so {name.upper()} ran" if improved else f"nor did {name.upper()}"
             reason += f"; {first.name.upper()} did not converge, {ending}"
             if improved:
                 used = [name] if len(failed) == batch else [*used, name]
+    outcome = _after_message_passing(plan.attempts[-1].policy, prepared, outcome, used == ["gamp"])
+    reason += "; columns are coherent, so supports were sampled" * bool(outcome.sampled)
     return outcome, "+".join(used), reason

@@ -33,6 +33,7 @@ class Call:
     given: Prior
     shape: Shape
     covariates: int = 0  # how many of A's last columns
+    is_fitted: bool = False  # whether the prior and the channel are already near their best
 
 
 def map_arrays(function: Callable[[Array], Array], prior: Prior) -> Prior:

@@ -222,7 +222,9 @@ def prepare(call: Call, arrays: tuple[int, int] = ARRAYS_TO_ITERATE) -> Prepared
     readings = evolve(readings, y=readings.y * (unit**-channel.degree).astype(dtype))
     prior, channel = prior.scaled(A.scales / unit), channel.scaled(1 / unit)
     channel = channel if mean_weight is None else channel.weighted(mean_weight)
-    model = (*_started(prior, channel, readings, count, power / unit**2, learned), count)
+    model = (prior, channel, power / unit**2, count)
+    if not call.is_fitted:
+        model = (*_started(prior, channel, readings, count, power / unit**2, learned), count)
     if call.prior.image is not None:
         learned = Learned(learned.names - {"prior.var"})
     problem = Problem(

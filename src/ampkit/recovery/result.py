@@ -8,7 +8,7 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.linalg import covariance as cov
-from ampkit.compute.tree import map_leaves
+from ampkit.compute.tree import evolve, map_leaves
 from ampkit.compute.types import Array
 from ampkit.layout import from_grid
 from ampkit.priors import Prior
@@ -30,6 +30,20 @@ def _given_priors(prepared: Prepared) -> Sequence[Prior]:
         return values[..., problem] if values.ndim > len(call.shape) else values
 
     return [map_arrays(partial(part, problem), call.given) for problem in range(batch)]
+
+
+def _sampled(prepared: Prepared, outcome: Outcome) -> dict[str, Any]:
+    """The sampler's draws and clusters, with NaN for the problems that did not need it."""
+    if not outcome.sampled:
+        return {}
+    x, count = outcome.estimate.signal.x, min(len(each.draws) for each in outcome.sampled.values())
+    draws, clusters = np.full((count, *x.shape), np.nan, x.dtype), np.full(x.shape, np.nan)
+    for k, found in outcome.sampled.items():
+        picks = np.linspace(0, len(found.draws) - 1, count).astype(int)
+        draws[:, k] = found.draws[picks].reshape(count, *x.shape[1:])
+        clusters[k] = found.clusters.reshape(x.shape[1:])
+    labels = from_grid(clusters, prepared.operator.input_shape, prepared.batched)
+    return {"_draws": tuple(map(prepared.signal, draws)), "_clusters": labels}
 
 
 def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str) -> Result:
@@ -72,6 +86,7 @@ def build_result(prepared: Prepared, outcome: Outcome, solver: str, reason: str)
         channel=channels if prepared.batched else channels[0],
         history=History(*(history if prepared.batched else history[..., 0]).swapaxes(0, 1)),
     )
+    result = evolve(result, **_sampled(prepared, outcome))
     return _as_one(prepared, estimate, result) if isinstance(estimate, RowsEstimate) else result
 
 

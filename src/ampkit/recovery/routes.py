@@ -19,14 +19,12 @@ from ampkit.recovery.transforms.factors import Factors
 _LEAST_WORK = 2e9
 
 
-def _orthogonal(prepared: Prepared) -> Operator | None:
-    A = prepared.operator
+def _orthogonal(A: Operator) -> Operator | None:
     # An orthogonal matrix has the narrowest spectrum, though evening its rows can widen that a bit.
     is_narrow = not A.suits_gamp and A.correlation < 2 * MOST_CORRELATION
     if not (is_narrow or has_orthogonal_sums(A)):
         return None
-    # VAMP on columns starts from no noise, and learns it only if readings are to spare.
-    return orthogonal(A, by_columns=not prepared.learned.noise or A.shape[0] >= 2 * A.shape[1])
+    return orthogonal(A)
 
 
 def _random_sparse(prepared: Prepared) -> Operator | None:
@@ -58,7 +56,7 @@ def routed(prepared: Prepared, solver: str) -> tuple[Prepared, list[Transform]]:
         return prepared, []
     # A mask or weights single out rows, which VAMP's one variance and deflation would mix.
     is_white = call.observed is None and call.weights is None
-    if found := (_orthogonal(prepared) if is_white else None) or _random_sparse(prepared):
+    if found := (_orthogonal(A) if is_white else None) or _random_sparse(prepared):
         return prepare(replace(call, A=found)), []
     if is_white and (shrunk := _deflation(prepared)):
         factors = Factors(call, shrunk)

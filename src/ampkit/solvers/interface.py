@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ampkit.compute.types import Array, Operand
@@ -14,7 +14,7 @@ from ampkit.solvers.state import Estimate, Problem
 # Is given the iteration's number, the problems that still run, and their estimates.
 Observer = Callable[[int, Array, Estimate], None]
 # An outcome's values per problem.
-ENDINGS = ("status", "iterations", "spent", "residual", "remaining")
+ENDINGS = ("status", "iterations", "spent", "residual", "remaining", "kurtosis")
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,14 @@ class Start:
 
 
 @dataclass(frozen=True)
+class Posterior:
+    """What the sampler found of one problem's flattened x, beyond its moments."""
+
+    draws: Array  # a row for each
+    clusters: Array  # labels, which entries share if their columns can stand in for each other
+
+
+@dataclass(frozen=True)
 class Outcome:
     """For each problem, the estimate that is returned and how its run ended."""
 
@@ -47,7 +55,9 @@ class Outcome:
     spent: Array  # iterations, with those of any other starts
     residual: Array  # the least variance of z about its prediction that was measured
     remaining: Array  # the squared error that the last steps imply, if the run finished
+    kurtosis: Array  # of the last residuals, over that of a Gaussian
     history: Array  # (iteration, [predicted mse, step, misfit, damping], problem)
+    sampled: dict[int, Posterior] = field(default_factory=dict, kw_only=True)  # by problem
 
 
 class Solver(ABC):

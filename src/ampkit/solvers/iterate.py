@@ -7,6 +7,7 @@ import numpy as np
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import interleave, take
 from ampkit.compute.types import Array
+from ampkit.priors import Entrywise
 from ampkit.solvers.interface import Observer, Outcome, Solver
 from ampkit.solvers.policy import Policy
 from ampkit.solvers.progress import Progress, per_problem
@@ -14,6 +15,7 @@ from ampkit.solvers.state import Estimate, rounding_error
 from ampkit.solvers.status import Status
 
 _NEARLY_BEST = 1.2  # times the least residual: a later iterate within this is preferred
+_PATIENCE = 5  # iterations without gain, once the error is below its target
 
 
 def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None = None) -> Outcome:
@@ -26,7 +28,7 @@ def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None
     running, damping = np.arange(batch), np.full(batch, first_damping)
     status = np.full(batch, Status.MAX_ITER, object)
     iterations, best = np.zeros(batch, int), np.zeros(batch, int)
-    residual, remaining = np.full(batch, np.inf), np.zeros(batch)
+    residual, remaining, kurtosis = np.full(batch, np.inf), np.zeros(batch), np.ones(batch)
     live = np.ones(batch, bool)  # which of the problems in the state have not ended
     kept, history = {0: (running, estimate)}, [(running, live, progress, damping)]
     rounding = rounding_error(state.floor)
@@ -34,6 +36,14 @@ def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None
     noisy = (noise > 0) & (not solver.learned.noise)
     relative = np.where(noisy, rounding, max(0.25 * tol**4, 20 * rounding))[()]
     target = (relative, 10 * rounding * mse)  # the second is for a signal that is zero
+    # What looks like faint noise may be entries far below the largest, so then the run goes on for
+    # as long as it gains.
+    may_hide = solver.learned.noise and estimate.channel.is_linear
+    deeper = (
+        max(0.25 * tol**8, 20 * rounding)
+        if may_hide and isinstance(estimate.prior, Entrywise)
+        else 0
+    )
     if observe:
         observe(0, running, estimate)
 
@@ -47,7 +57,11 @@ def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None
             estimate = solver.estimate(state)
             progress = progress.after(estimate, old_x, older_x, residuals, gain)
             solved = progress.solved(*target, gain)
-            finished = (solved | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
+            done = solved
+            if deeper and ew.any_nonzero(solved):
+                done = solved & ((progress.stalled > _PATIENCE) | (iteration == policy.max_iter))
+                done = done | progress.solved(deeper, target[1], gain)
+            finished = (done | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
         finished, diverged = finished & live, progress.diverged & live
         history.append((running, live, progress, damping))
         if policy.is_adaptive:
@@ -63,6 +77,7 @@ def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None
         kept[iteration] = (running, estimate)
         active = running[live]
         iterations[active], residual[active] = iteration, take(progress.least_residual, live)
+        kurtosis[active] = take(progress.kurtosis, live)
         if observe:
             observe(iteration, active, estimate if live.all() else take(estimate, live))
 
@@ -91,9 +106,8 @@ def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None
         ):
             line[running] = values
         row[:, running[~live]] = np.nan
-    return Outcome(
-        _assemble(kept, best), status, iterations, iterations, residual, remaining, table
-    )
+    endings = (status, iterations, iterations, residual, remaining, kurtosis)
+    return Outcome(_assemble(kept, best), *endings, table)
 
 
 def _assemble(kept: dict[int, tuple[Array, Estimate]], best: Array) -> Estimate:

@@ -40,7 +40,9 @@ class JointMessagePassing(MessagePassing):
                 observe(iteration, np.arange(q), joint.columns)
 
         outcome: Any = super().run(state, policy, watch)
-        repeated = {n: np.repeat(getattr(outcome, n), q, axis=-1) for n in (*ENDINGS, "history")}
+        repeated: dict[str, Any] = {
+            n: np.repeat(getattr(outcome, n), q, axis=-1) for n in (*ENDINGS, "history")
+        }
         # The steps of the whole are shared out as the columns' own errors are.
         errors = by_column(outcome.estimate.columns.signal.var, q) + 1e-300
         repeated["remaining"] *= errors / errors.mean()

@@ -23,6 +23,7 @@ class Policy:
     # Finished problems idle in the state until they are this share of it. With 1, shapes are fixed.
     drop_share: float = 0.0
     budget: float = math.inf  # iterations for all the runs on a problem together
+    is_thorough: bool = False  # whether a sampler or another model may follow message passing
 
     def within(self, budget: float) -> "Policy":
         return replace(self, max_iter=int(min(self.max_iter, budget)), budget=budget)

@@ -68,6 +68,8 @@ class Progress:
     latent_mse: Operand = np.nan  # in a network, the slowest layer to settle
     drift: Operand = np.nan  # its relative change
     drift_ahead: Operand = np.nan  # and the change still to come
+    noise: Operand = np.nan  # the channel's variance
+    noise_drift: Operand = np.nan  # its change, relative to itself and the error that is left
     z_drift: Operand = np.nan  # relative change in `assumed`
     step: Operand = np.nan  # mean of |x - previous x|^2
     turn: Operand = np.nan  # cosine between the last two steps
@@ -81,6 +83,7 @@ class Progress:
     least_residual: Operand = np.inf
     misfit: Operand = np.nan  # the residual over what the model accounts for
     misfit_error: Operand = np.nan
+    kurtosis: Operand = np.nan
     limit: Operand = np.nan  # on the residual, beyond which the run has diverged
     diverged: Operand = False
 
@@ -100,6 +103,7 @@ class Progress:
             *errors,
             *(residuals.assumed, residuals.correction, residuals.uncertainty, residuals.excess),
         )
+        noise, kurtosis = per_problem(estimate.channel.var, residuals.kurtosis)
         drift = abs(latent_mse - self.latent_mse) / (latent_mse + 1e-300)
         slowness = _pick(drift < 0.9 * self.drift, drift / self.drift, 0.9)
         residual = _larger(assumed + correction, 0.01 * assumed)
@@ -116,6 +120,8 @@ class Progress:
             latent_mse=latent_mse,
             drift=drift,
             drift_ahead=drift * _larger(slowness / (1 - slowness), 0.25),
+            noise=noise,
+            noise_drift=abs(noise - self.noise) / (noise + gain * mse + 1e-300),
             z_drift=abs(self.assumed / assumed - 1),
             least_mse=_pick(improved, _smaller(mse, self.least_mse), self.least_mse),
             least_step=_pick(improved, _smaller(step, self.least_step), self.least_step),
@@ -129,6 +135,7 @@ class Progress:
             least_residual=_pick(residual < self.least_residual, residual, self.least_residual),
             misfit=residual / (assumed - excess),
             misfit_error=uncertainty / assumed,
+            kurtosis=kurtosis,
             limit=limit,
             diverged=~(size < limit),
         )
@@ -136,6 +143,7 @@ class Progress:
     def settled(self, tol: float, rounding: float) -> Operand:
         """Whether the steps still to come would change the error by less than the share `tol`."""
         steady = (self.drift_ahead < 3 * tol) & (self.z_drift < 10 * tol)
+        steady &= self.noise_drift < 3 * tol
         small = steady & (self.step < 10 * tol * self.mse)
         stuck = steady & (self.step <= rounding * self.power)
         if not ew.any_nonzero(small):

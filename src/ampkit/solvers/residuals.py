@@ -4,12 +4,15 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ampkit.channels import Channel
 from ampkit.compute import elementwise as ew
 from ampkit.compute.types import Operand
 
 # From one block of rows: a typical total variance, then the averages of `output_step`.
 Averages = tuple[Operand, ...]
+_GAUSSIAN = np.float64(1)
 
 
 def output_step(
@@ -48,6 +51,7 @@ class Residuals:
     statistics: tuple[
         Operand, ...
     ]  # for `Channel.learned`, averaged over all rows, observed or not
+    kurtosis: Operand = _GAUSSIAN  # of the residuals, over that of a Gaussian
 
 
 def measure(
@@ -64,7 +68,9 @@ def measure(
     # Each estimate of the information fails somewhere, and none can exceed that of u itself.
     information = ew.minimum(ew.maximum(outer * half_dimension, curvature), weight) + 1e-9
     error = unit / ew.sqrt(information * (sizes[-1] * half_dimension))
+    second = ew.maximum(1 + slope / weight, 0.1)  # the mean square of the standardised residuals
+    kurtosis = (outer / weight + 2 * second - 1) / (second * second * (1 + 1 / half_dimension))
     shares = [size / sum(sizes) for size in sizes]
     columns = zip(*(sums[5:] for sums in averages), strict=True)
     statistics = tuple(sum(map(operator.mul, column, shares)) for column in columns)
-    return Residuals(unit, unit * slope / information, error, excess, statistics)
+    return Residuals(unit, unit * slope / information, error, excess, statistics, kurtosis)

@@ -144,6 +144,14 @@ class PriorState:
 
 
 @dataclass(frozen=True)
+class Pace:
+    """How the learned noise last moved."""
+
+    speed: Operand  # with the step's sign
+    assumed: Operand  # the variance of the readings about their prediction
+
+
+@dataclass(frozen=True)
 class Measured:
     """What every measurement factor holds."""
 
@@ -155,6 +163,7 @@ class Measured:
     power: Operand  # of z, as y suggests it
     observed: Operand  # the share of the rows
     z_dtype: np.dtype[Any]
+    pace: Pace
 
     def with_message(self, block: int, message: Any) -> Self:
         return evolve(self, messages=(*self.messages[:block], message, *self.messages[block + 1 :]))

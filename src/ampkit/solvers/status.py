@@ -46,7 +46,7 @@ ADVICE = {
         "and equal or constant masks add nothing: use a real prior, or different random masks"
     ),
     Status.MULTIMODAL: (
-        "runs from different starts ended at different signals, so a better one may exist. Add "
+        "runs or chains from different starts ended apart, so a better signal may exist. Add "
         "measurements, state the noise level, or pass a guess as init"
     ),
     Status.BELOW_THRESHOLD: (

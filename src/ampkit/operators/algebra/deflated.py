@@ -16,7 +16,7 @@ from ampkit.compute.linalg.outliers import outliers
 from ampkit.compute.process import threads
 from ampkit.compute.types import Array, Operand
 from ampkit.operators.base import Operator
-from ampkit.operators.matrices.defects import Sampled
+from ampkit.operators.defects import Sampled
 from ampkit.operators.properties import MOST_OVER_EDGE, Norms
 
 # The noise is shrunk with each factor, which the solver is not told. So they must be few.

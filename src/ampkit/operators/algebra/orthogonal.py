@@ -9,7 +9,7 @@ from ampkit.compute.random import probe_generator
 from ampkit.compute.types import Array, Operand
 from ampkit.layout import grid
 from ampkit.operators.base import Operator
-from ampkit.operators.matrices.defects import kurtosis
+from ampkit.operators.defects import kurtosis
 from ampkit.operators.properties import MOST_KURTOSIS, Norms
 
 _SAMPLES = 8  # rows or columns
@@ -87,14 +87,14 @@ def has_orthogonal_sums(A: Operator) -> bool:
     return bool(np.isclose(sizes, found.rows.sum(), _tolerance(A), 0).any())
 
 
-def orthogonal(A: Operator, by_columns: bool = True) -> Orthogonal | None:
-    """A with its orthogonal columns, if those are wanted, or its orthogonal rows of one norm."""
+def orthogonal(A: Operator) -> Orthogonal | None:
+    """A with its orthogonal columns, or its orthogonal rows of one norm."""
     (n, d), is_wide = A.shape, A.shape[0] < A.shape[1]
     norms = _gram_diagonal(A.H, A.gain) if is_wide else _gram_diagonal(A, A.gather(1.0))
     if norms is None:
         return None
     has_rows = n <= d and np.ptp(norms) <= _tolerance(A) * norms.max()
     row = float(norms.mean()) if has_rows else None
-    if by_columns and not is_wide:
+    if not is_wide:
         return Orthogonal(A, norms, row)
-    return Orthogonal(A, None, row) if has_rows and (n == d or _is_generic(A)) else None
+    return Orthogonal(A, None, row) if has_rows and _is_generic(A) else None

@@ -11,7 +11,7 @@ from ampkit.compute.linalg.survey import Survey
 from ampkit.compute.process import threads
 from ampkit.compute.types import Array
 from ampkit.operators.base import Operator
-from ampkit.operators.matrices.defects import Sampled
+from ampkit.operators.defects import Sampled
 
 LARGEST_TO_FACTORISE = 5000
 ALL = slice(None)

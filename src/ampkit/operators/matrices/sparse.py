@@ -9,6 +9,7 @@ from ampkit import checks
 from ampkit.compute import elementwise as ew
 from ampkit.compute.process import memory
 from ampkit.compute.types import Array, Operand
+from ampkit.operators import defects
 from ampkit.operators.base import Operator
 from ampkit.operators.properties import MOST_KURTOSIS_OF_PATTERN
 
@@ -75,6 +76,10 @@ class Sparse(Operator):
     @cached_property
     def gain(self) -> float:
         return float(self._squares.data.sum(dtype=float)) / self.shape[0]
+
+    @cached_property
+    def _largest_cosine(self) -> float:
+        return 0.0 if self.is_spiky else defects.probed_cosine(self)
 
     @cached_property
     def _terms(self) -> float:

@@ -22,6 +22,7 @@ from ampkit.solvers.sweep import MessagePassing
 
 # Each is a number of multiplications in one step.
 _SMALL_WORK = 2e7  # below this, exact EP from the start is the quickest way
+_MOST_WORK_FOR_TWINS = 1e9  # twins that are held apart each claim the other's share
 MOST_EXACT_WORK = 2e10  # about a third of a second
 _MOST_ACTIVE_WORK = 1e11  # which is in single precision, and follows a warm start
 MOST_EXACT_ENTRIES = 2**25
@@ -42,7 +43,9 @@ def applies(prepared: Prepared, is_adaptive: bool) -> bool:
     A, call = prepared.operator, prepared.call
     is_entrywise = not (prepared.is_joint or call.prior.image or prepared.problem.prior.parts[1])
     is_plain = is_entrywise and not call.channel.is_symmetric
-    return is_adaptive and is_plain and work(A) > _SMALL_WORK and can_be_formed(A)
+    if not (is_adaptive and is_plain and work(A) > _SMALL_WORK and can_be_formed(A)):
+        return False
+    return work(A) > _MOST_WORK_FOR_TWINS or not A.has_twin_columns
 
 
 def _capacity(matrix: Any) -> int:

@@ -7,7 +7,7 @@ from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.solvers.calibration.assumptions import is_unsuitable, without_runaways
 from ampkit.solvers.calibration.revision import revised
-from ampkit.solvers.calibration.variances import swap_variance, widened
+from ampkit.solvers.calibration.variances import may_swap, swap_variance, widened
 from ampkit.solvers.denoising.factor import PriorFactor
 from ampkit.solvers.interface import Outcome
 from ampkit.solvers.measurement.factor import MeasurementFactor
@@ -35,12 +35,16 @@ def calibrate(
     fitted = fitted * (ew.half_dimension(signal.x) / ew.half_dimension(problem.readings.y))
     var, power = widened(measurement, problem, outcome, fitted), problem.power / A.gain
     is_entrywise = method.solves_least_squares and not method.pools_variances
-    if is_entrywise and estimate.prior.parts[0].is_multimodal:
+    if is_entrywise and estimate.prior.parts[0].is_multimodal and may_swap(A):
         var = np.maximum(var, swap_variance(A, signal))
     if estimate.channel.is_symmetric:
         lost = (ew.average(var) > 0.1 * power).ravel()
         if start_overlap is not None:
             status[(start_overlap == 0) & lost] = Status.BELOW_THRESHOLD
+            missing = (power - ew.average(ew.abs2(signal.x))) * (status == Status.BELOW_THRESHOLD)[
+                :, None, None
+            ]
+            var = np.maximum(var, missing.astype(power.dtype))
         distinct = A.distinct_magnitudes(estimate.prior.is_complex)
         if distinct < A.shape[0]:
             status[(distinct < 1.1 * fitted.ravel() + 1) & ~lost] = Status.AMBIGUOUS

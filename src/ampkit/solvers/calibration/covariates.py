@@ -5,7 +5,7 @@ replaced by their Gaussian messages, and a few columns of that model's covarianc
 That model holds the variance of z fixed, so the scale of x is allowed for apart.
 """
 
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,41 +13,18 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.linalg.krylov import conjugate_gradients
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
+from ampkit.solvers.calibration.cavity import Cavity, cavity_of
 from ampkit.solvers.measurement.ep import sites
 from ampkit.solvers.policy import Learned
-from ampkit.solvers.state import Estimate, Problem, is_folded, rounding_error
+from ampkit.solvers.state import Estimate, Problem, is_folded
 
-_STEPS_TO_FIND_CAVITY = 20
-_MOST_SHARPNESS = 1e4  # a reading's precision, over that of the belief about its z
 _MOST_STEPS = 300
 _LEAST_GAIN = 2e-4  # of a step, over the variance that a coefficient would have alone
 
 
-class _Cavity(NamedTuple):
-    """What the other readings say of each z, and the channel's score there."""
-
-    mean: Array
-    var: Array
-    residual: Array
-    curvature: Array
-
-
-def _cavity(A: Operator, problem: Problem, estimate: Estimate) -> _Cavity:
-    readings, signal = problem.readings, estimate.signal
-    channel, z = readings.channel(estimate.channel), A.forward(signal.x)
-    var = A.spread(signal.var) + rounding_error(z) * problem.power
-    p = z = z.astype(problem.z_dtype)
-    for _ in range(1 if channel.is_linear else _STEPS_TO_FIND_CAVITY):
-        residual, curvature, *_ = channel.score(readings.y, p, var + channel.var)
-        p = z - var * readings.seen(residual)
-    curvature = readings.seen(curvature) + np.zeros(z.shape, z.real.dtype)
-    return _Cavity(p, var, readings.seen(residual), curvature)
-
-
-def _linear_response(A: Operator, estimate: Estimate, cavity: _Cavity, count: int) -> Array:
-    signal, size, curvature = estimate.signal, A.shape[1], np.maximum(cavity.curvature, 0)
-    weights = curvature / np.maximum(1 - cavity.var * curvature, 1 / _MOST_SHARPNESS)
-    weights = weights * (1 + is_folded(A, signal.x))
+def _linear_response(A: Operator, estimate: Estimate, cavity: Cavity, count: int) -> Array:
+    signal, size = estimate.signal, A.shape[1]
+    weights = cavity.precision * (1 + is_folded(A, signal.x))
     var, heard = (np.broadcast_to(v, signal.x.shape) for v in (signal.var, signal.precision))
     head = [v[..., :-count] for v in (signal.x, var + ew.tiny(var) ** 0.5, signal.field, heard)]
     diagonal = A.gather(weights) + np.zeros_like(var)
@@ -82,7 +59,7 @@ def _scale_precision(estimate: Estimate, count: int, learned: Learned) -> Array:
 
 
 def _from_scale(
-    A: Operator, estimate: Estimate, cavity: _Cavity, count: int, precision: Array
+    A: Operator, estimate: Estimate, cavity: Cavity, count: int, precision: Array
 ) -> Array:
     """Where the channel bends, a larger x and another intercept can explain y almost as well.
 
@@ -108,7 +85,7 @@ def _from_scale(
 
 def covariance(A: Operator, problem: Problem, estimate: Estimate, learned: Learned) -> Array:
     """Of the last entries of x, in shape (problems, covariates, covariates)."""
-    cavity, count = _cavity(A, problem, estimate), problem.covariates
+    cavity, count = cavity_of(A, problem, estimate), problem.covariates
     errors = _linear_response(A, estimate, cavity, count)
     if estimate.channel.is_additive:
         return errors

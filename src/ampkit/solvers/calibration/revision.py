@@ -15,7 +15,6 @@ from ampkit.solvers.state import Belief, Estimate, Message, Problem
 
 _MOST_SYMBOLS = 256
 _PROBES = 3
-_SURPRISE = 8  # minus the log of the chance that noise alone makes an outlier
 
 
 def _with_other_strings(A: Operator, problem: Problem, estimate: Estimate) -> Belief:
@@ -68,21 +67,6 @@ def _with_unmeasured_entries(
     return Belief(x, var, field, precision)
 
 
-def _with_outliers(signal: Belief) -> Belief:
-    """A fitted prior can overrule a weakly measured entry that lies far outside it."""
-    gaps = ew.abs2(signal.field - signal.precision * signal.x)
-    limit = (np.log(signal.x[0].size) + _SURPRISE) / ew.half_dimension(signal.x)
-    outlying = (gaps > limit * signal.precision) & (signal.precision > 0)
-    if not outlying.any():
-        return signal
-    var = (
-        gaps
-        / np.where(outlying, signal.precision, np.inf)
-        / np.where(outlying, signal.precision, 1)
-    )
-    return evolve(signal, var=np.maximum(signal.var, var))
-
-
 def revised(
     prior: PriorFactor, measurement: MeasurementFactor, problem: Problem, estimate: Estimate
 ) -> Estimate:
@@ -93,6 +77,4 @@ def revised(
         signal = _with_unmeasured_entries(prior, A, problem, estimate)
     elif is_symbols and A.shape[1] <= _MOST_SYMBOLS:
         signal = _with_other_strings(A, problem, estimate)
-    elif measurement.learned.scale_of(fitted):
-        signal = _with_outliers(signal)
     return estimate.with_signal(signal)

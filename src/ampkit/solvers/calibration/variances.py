@@ -4,78 +4,16 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.linalg.small_matrices import in_chunks, joined
-from ampkit.compute.random import normal, probe_generator
+from ampkit.compute.tree import map_leaves
 from ampkit.compute.types import Array, Operand
-from ampkit.layout import grid
 from ampkit.operators import Operator
+from ampkit.solvers.calibration import learned_model
 from ampkit.solvers.interface import Outcome
 from ampkit.solvers.measurement.factor import MeasurementFactor
 from ampkit.solvers.state import Belief, Estimate, Problem, is_folded
 from ampkit.solvers.status import Status
 
 _MOST_SWAPS = 2000
-_UNMEASURED = 1e5  # an entry's noise over the signal's power
-_FEW = 10  # degrees of freedom
-
-
-def _spectral_variation(A: Operator) -> Operand:
-    """The squared coefficient of variation of the eigenvalues of A A^H, by one probe."""
-    probe = normal(probe_generator(), (1, *grid(A.output_shape)), A.dtype)
-    image = A.forward(A.adjoint(probe / A.gain))
-    sizes = [
-        ew.average(ew.inner(a, b)) for a, b in [(image, image), (probe, probe), (probe, image)]
-    ]
-    return sizes[0] / sizes[2] * (sizes[1] / sizes[2]) - 1
-
-
-def _hidden_error(signal: Belief, noise: Operand, fitted: Operand, power: Operand) -> Operand:
-    """The error from what a fitted prior would miss: a faint dense signal, or a few entries."""
-    size, squares = signal.x[0].size, ew.abs2(signal.x) + signal.var
-    typical = 1 / ew.average(1 / noise)
-    detectable = 2 * typical / np.sqrt(size * ew.average((typical / noise) ** 2))
-    faint = detectable - ew.average(ew.abs2(signal.x))
-    if np.shape(noise)[1:] not in ((), (1, 1)):
-        # The more entries were found, the less likely one is far larger than them all.
-        common = np.quantile(
-            noise * (noise < _UNMEASURED * power), 0.75, axis=(1, 2), keepdims=True
-        )
-        largest = 10 * squares.max(axis=(1, 2), keepdims=True) * _FEW / (_FEW + fitted)
-        noise = ew.average(
-            np.minimum(noise, np.maximum(4 * common * _FEW**2 / (_FEW**2 + fitted**2), largest))
-        )
-    return np.maximum(faint, 8 * noise / (size + 8))
-
-
-def _unidentified(
-    measurement: MeasurementFactor,
-    problem: Problem,
-    estimate: Estimate,
-    noise: Operand,
-    fitted: Operand,
-) -> Operand:
-    """The least error that may be claimed when the model itself came from the data.
-
-    `noise` is that of the message to x, and `fitted` counts the degrees of freedom that x takes
-    from the measurements.
-    """
-    A, power = measurement.operator, problem.power / measurement.operator.gain
-    if not measurement.learned.scale_of(estimate.prior.parts[0]):
-        return 0 * power
-    least = _hidden_error(estimate.signal, noise * (1 + 3 * _FEW / problem.count), fitted, power)
-    # A prior fitted to few measurements is itself uncertain, which matters where x leans on it.
-    leaning = np.clip(1 - ew.average(estimate.signal.var / noise), 0, 1)
-    least = np.maximum(
-        least, ew.average(estimate.signal.var) * (1 + leaning * (6 * _FEW / problem.count) ** 2)
-    )
-    if estimate.channel.is_symmetric or estimate.channel.is_scale_free:
-        least = np.minimum(least, 2 * np.maximum(power, ew.average(ew.abs2(estimate.signal.x))))
-    spare = problem.count - fitted
-    if measurement.learned.noise and np.any(nearly_exact := spare < _FEW + 0.2 * problem.count):
-        # With no measurements to spare, only the spread of A's spectrum tells noise from signal.
-        variation = np.minimum(_spectral_variation(A), 1.0) * problem.count
-        blind = (spare < _FEW) | (nearly_exact & (variation < 2 * _FEW))
-        least = np.maximum(least, blind * power * _FEW / np.maximum(variation, 3 * _FEW))
-    return least.astype(power.dtype)
 
 
 def _unexplained(outcome: Outcome, gain: float) -> Operand:
@@ -100,6 +38,12 @@ def _nearest_columns(matrix: Array, wanted: Array) -> tuple[Array, ...]:
         twin[:, some] = products.argmax(axis=2)
         cosine[:, some] = products.max(axis=2) / norms[:, some]
     return norms, twin, cosine
+
+
+def may_swap(A: Operator) -> bool:
+    """Whether to search A for parallel columns, which takes its dense form."""
+    entries = A.shape[0] * A.shape[1]
+    return not A.is_shared or entries <= 2**17 or (entries <= 2**25 and bool(A.has_twin_columns))
 
 
 def swap_variance(A: Operator, signal: Belief) -> Operand:
@@ -128,23 +72,53 @@ def swap_variance(A: Operator, signal: Belief) -> Operand:
     # The evidence is discounted, since the search for the better mode can itself fail.
     moved *= (cosine > 0.8) / (1 + np.exp(np.minimum(evidence / 2, 700)))
     np.add.at(moved, pair, moved.copy())
-    return (moved / norms**2).reshape(signal.x.shape).astype(signal.x.real.dtype)
+    moved = np.minimum(moved / norms**2, ew.abs2(x).max(axis=1, keepdims=True))  # as the prior does
+    return moved.reshape(signal.x.shape).astype(signal.x.real.dtype)
+
+
+def _with_learning(
+    measurement: MeasurementFactor, problem: Problem, outcome: Outcome, fitted: Operand
+) -> tuple[Operand, Operand]:
+    """Each entry's variance, and the least mean of them, if the prior's scale was learned."""
+    A, estimate, signal = measurement.operator, outcome.estimate, outcome.estimate.signal
+    var, power = signal.var, problem.power / A.gain
+    if not measurement.learned.scale_of(estimate.prior.parts[0]):
+        return var, 0 * power
+    var = var + prior_uncertainty(problem, estimate, power)
+    if not measurement.learned.noise:
+        return var, 0 * power
+    # A variance that rests on few spare readings has the mean of an inverse chi-squared.
+    var = var * (1 + 2 / np.maximum(problem.count - fitted, 1)).astype(power.dtype)
+    if measurement.method.assumes_independent_entries:  # whose messages are measured, not modelled
+        return var, 0 * power
+    confounded = ew.average(learned_model.from_noise(A, problem, estimate.channel.var, fitted))
+    return var, ew.average(var) + np.minimum(confounded, power).astype(power.dtype)
+
+
+def prior_uncertainty(problem: Problem, estimate: Estimate, power: Operand) -> Operand:
+    """The variance to add to each entry, where the prior was learned."""
+    (prior, layers), signal = estimate.prior.parts, estimate.signal
+    if layers:
+        return 0 * power
+    if not (count := problem.covariates):
+        return learned_model.from_prior(prior.marginal(), signal, power)
+    own = map_leaves(lambda v: np.broadcast_to(v, signal.x.shape)[..., :-count], signal)
+    extra = np.broadcast_to(learned_model.from_prior(prior.marginal(), own, power), own.x.shape)
+    return np.pad(extra, [(0, 0), (0, 0), (0, count)])
 
 
 def widened(
     measurement: MeasurementFactor, problem: Problem, outcome: Outcome, fitted: Operand
 ) -> Operand:
-    """The variances, raised to the least error that can be defended."""
-    A, estimate, signal = measurement.operator, outcome.estimate, outcome.estimate.signal
+    """The variances, with what was learned and what the run left undone."""
+    A, signal = measurement.operator, outcome.estimate.signal
     power = problem.power / A.gain
-    noise = 1 / (signal.precision + 1e-6 / power)
-    least = _unidentified(measurement, problem, estimate, noise, fitted)
+    var, least = _with_learning(measurement, problem, outcome, fitted)
     remaining = ew.average(outcome.remaining.astype(power.dtype)[:, None, None])
     least = np.maximum(least, _unexplained(outcome, A.gain).astype(power.dtype))
-    shortfall = np.maximum(least, remaining) - ew.average(signal.var)
-    var = signal.var
+    shortfall = np.maximum(least, remaining) - ew.average(var)
     if np.count_nonzero(shortfall > 0):  # it falls on the entries that are least well seen
+        noise = 1 / (signal.precision + 1e-6 / power)
         shares = np.minimum(noise, 10 * ew.average(noise**0.1) ** 10)
         var = var + np.maximum(shortfall, 0) * (shares / ew.average(shares))
-
     return var

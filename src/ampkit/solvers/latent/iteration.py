@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from ampkit.compute import elementwise as ew
+from ampkit.compute.linalg.blas import whitener
 from ampkit.compute.tree import choose, evolve, map_leaves
 from ampkit.compute.types import Array, Operand
 from ampkit.layout import regrid
@@ -19,7 +20,6 @@ from ampkit.solvers.latent.network import Affine, squared_norms
 from ampkit.solvers.latent.state import LatentEstimate, LatentState, LatentSteps, linearised
 from ampkit.solvers.learning.noise import Reach, learn_channel
 from ampkit.solvers.learning.prior import Fitting, em_step
-from ampkit.solvers.measurement.cavities import whitener
 from ampkit.solvers.measurement.ep import sites as prior_sites
 from ampkit.solvers.residuals import Residuals, measure, output_step
 from ampkit.solvers.state import Message, mean_power

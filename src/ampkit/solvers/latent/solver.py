@@ -1,5 +1,7 @@
 """Run from several starts, since a network's posterior can have many modes."""
 
+from typing import Any
+
 import numpy as np
 
 from ampkit.compute.precision import narrowed
@@ -34,7 +36,9 @@ def _gathered(outcomes: list[Outcome], like: Array) -> Outcome:
     history = np.full((max(len(each.history) for each in outcomes), 4, len(outcomes)), np.nan)
     for k, each in enumerate(outcomes):
         history[: len(each.history), :, k] = each.history
-    columns = {name: np.concatenate([getattr(each, name) for each in outcomes]) for name in ENDINGS}
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(each, name) for each in outcomes]) for name in ENDINGS
+    }
     estimate = interleave([([k], each.estimate) for k, each in enumerate(outcomes)])
     estimate = map_leaves(lambda values: narrowed(np.asarray(values), like)[()], estimate)
     return Outcome(estimate, history=history, **columns)

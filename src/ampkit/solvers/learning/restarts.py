@@ -26,7 +26,7 @@ def _evidence(r: Operand, noise: Operand, prior: SingleLayer) -> tuple[Operand]:
     return (ew.average(prior.log_density(r, noise)),)
 
 
-def _subsample(prior: SingleLayer, belief: Belief) -> tuple[SingleLayer, Array, Operand]:
+def subsample(prior: SingleLayer, belief: Belief) -> tuple[SingleLayer, Array, Operand]:
     """The prior, the field and a positive precision, for enough entries of each problem."""
     field, precision, size = belief.field, belief.precision, belief.field[0].size
     if isinstance(prior, Entrywise):
@@ -48,7 +48,7 @@ def _subsample(prior: SingleLayer, belief: Belief) -> tuple[SingleLayer, Array, 
 
 def _restart(fitting: Fitting, whole: SingleLayer, belief: Belief, margin: Operand) -> SingleLayer:
     """Replace the prior by a fresh start if that explains the message clearly better."""
-    prior, field, precision = _subsample(whole, belief)
+    prior, field, precision = subsample(whole, belief)
     r, noise, count = field / precision, 1 / precision, field[0].size
     # Entries count for as much as the message resolves them.
     weight = 1 / (1 + noise / ew.average(ew.abs2(belief.x) + belief.var))

@@ -11,8 +11,6 @@ from ampkit.compute.linalg.blas import squared_norms, whitener
 from ampkit.compute.linalg.small_matrices import joined
 from ampkit.compute.types import Array
 
-__all__ = ["BandedModel", "Cavities", "Sites", "cavities", "whitener"]
-
 _FEWEST_TOGETHER = 8  # problems, for NumPy's stacked routines to beat LAPACK's one by one
 _LEAST_NOISE = 1e-12  # over the variance of z: less would be lost in the rounding of a Gram matrix
 

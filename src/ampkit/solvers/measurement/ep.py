@@ -109,7 +109,11 @@ class Ep(Method):
         residual, curvature, *_ = output_step(
             p.astype(np.result_type(p, float)), channel, readings.arrays, wide_var, wide_var
         )
-        curvature = np.maximum(curvature, _LEAST_SHARE / (wide_var + channel.var))
+        # A reading that may be an outlier has no curvature, and its pull must still end somewhere.
+        most = 0.1 / (wide_var + channel.var)
+        curvature = np.maximum(
+            curvature, np.clip(0.3 * ew.abs2(residual), 10 * _LEAST_SHARE * most, most)
+        )
         z_precision = 1 / np.maximum(1 / curvature - wide_var + slack, slack)
         target = p + residual / curvature
 

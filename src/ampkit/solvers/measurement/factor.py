@@ -15,10 +15,10 @@ from ampkit.compute.types import Array, Operand
 from ampkit.layout import grid
 from ampkit.operators import Operator
 from ampkit.solvers.damping import damp
-from ampkit.solvers.learning.noise import Reach, learn_channel
+from ampkit.solvers.learning.noise import Reach, learn_channel, quickened
 from ampkit.solvers.policy import Learned
 from ampkit.solvers.residuals import Averages, Residuals, measure
-from ampkit.solvers.state import Belief, Measured, Problem, Readings, State, rounding_error
+from ampkit.solvers.state import Belief, Measured, Pace, Problem, Readings, State, rounding_error
 
 
 class Method(ABC):
@@ -56,8 +56,12 @@ class Method(ABC):
     def damp(self, new: Any, old: Any, damping: Operand | None) -> Any:
         return damp(new, old, damping)
 
-    def noise_reach(self, noise: Operand, residuals: Residuals) -> Reach:
-        if not self.solves_least_squares:  # Fisher scoring
+    def can_absorb_noise(self, channel: Channel) -> bool:
+        """Whether x could explain y with no noise at all, which is then learned from above."""
+        return self.solves_least_squares or (self.assumes_orthogonal_columns and channel.is_linear)
+
+    def noise_reach(self, channel: Channel, noise: Operand, residuals: Residuals) -> Reach:
+        if not self.can_absorb_noise(channel):  # Fisher scoring
             return Reach(residuals.assumed, residuals.assumed, (-math.inf, math.inf))
         # Too little noise is taken for signal, so it comes down only in proportion. And the
         # variance of z grows with it, so a full step up would cycle.
@@ -108,12 +112,24 @@ class MeasurementFactor:
         (n, d), channel, y = self.operator.shape, problem.channel, problem.readings.y
         floor = rounding_error(problem.power) + channel.resolution(problem.count, d)
         floor = problem.power * floor
-        if self.method.solves_least_squares and self.learned.noise and not channel.is_symmetric:
+        if (
+            self.method.can_absorb_noise(channel)
+            and self.learned.noise
+            and not channel.is_symmetric
+        ):
             channel = evolve(channel, var=ew.maximum(channel.var, 0.1 * problem.power))
         messages = messages or tuple(self.method.silent(A, y, problem.z_dtype) for A in self.blocks)
         readings, observed = problem.readings.split(self.blocks), problem.count / n
         variances = (floor, 0 * floor, problem.power)
-        return Measured(messages, readings, channel, *variances, observed, problem.z_dtype)
+        return Measured(
+            messages,
+            readings,
+            channel,
+            *variances,
+            observed,
+            problem.z_dtype,
+            Pace(0 * floor, 0 * floor),
+        )
 
     def begin(self, state: State, problem: Problem) -> State:
         """The factor's own first state, from that of the plain start."""
@@ -131,6 +147,12 @@ class MeasurementFactor:
         last, slack = measured.messages[block], measured.floor + measured.excess
         readings = measured.readings[block]
         new, averages = self.method.cross(A, belief, last, measured.channel, readings, slack)
+        if damping is not None and self.method.can_absorb_noise(
+            measured.channel
+        ):  # the messages lag behind
+            measured = evolve(
+                measured, pace=evolve(measured.pace, speed=measured.pace.speed * (1 - damping))
+            )
         return measured.with_message(block, self.method.damp(new, last, damping)), averages
 
     def learn(self, state: State, averages: Sequence[Averages]) -> tuple[Measured, Residuals]:
@@ -148,7 +170,11 @@ class MeasurementFactor:
     def refitted(
         self, measured: Measured, residuals: Residuals, reach: Reach | None = None
     ) -> Measured:
-        reach = reach or self.method.noise_reach(measured.channel.var + measured.excess, residuals)
+        noise, pace = measured.channel.var + measured.excess, measured.pace
+        if reach is None:
+            reach = self.method.noise_reach(measured.channel, noise, residuals)
+            if self.learned.noise and reach.down is not reach.up:
+                reach, residuals, pace = quickened(reach, residuals, noise, pace)
         given = (measured.channel, measured.excess, residuals, reach, measured.observed)
         channel, excess = learn_channel(*given, self.learned, self.is_adaptive)
-        return evolve(measured, channel=channel, excess=excess)
+        return evolve(measured, channel=channel, excess=excess, pace=pace)

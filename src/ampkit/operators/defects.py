@@ -1,4 +1,4 @@
-"""Cheap measures, from 64 rows of a matrix, of the local defects that mislead GAMP."""
+"""Cheap measures, from some rows or products, of the local defects that mislead GAMP."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -6,10 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from ampkit.compute import elementwise as ew
+from ampkit.compute.random import normal, probe_generator
 from ampkit.compute.types import Array
+from ampkit.layout import grid
 from ampkit.operators.base import Operator
 
 _TURNS = np.arange(0, 64, 8, dtype=np.uint64)[:, None]
+_PROJECTIONS, _NEAR = 10, 0.2  # columns that are this near in so many dimensions are compared
+_MOST_TO_SEARCH = 2**14  # columns
 
 
 def kurtosis(sample: Array, column_shares: Array | None) -> float:
@@ -19,6 +23,11 @@ def kurtosis(sample: Array, column_shares: Array | None) -> float:
         squares = squares / (column_shares[0] + 1e-12)
     squares = squares / (squares.mean(axis=1, keepdims=True) + ew.tiny(squares))
     return float(np.square(squares).mean())
+
+
+def _cosine(a: Array, b: Array) -> float:
+    a, b = a.astype(complex), b.astype(complex)
+    return float(abs(np.vdot(a, b)) / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
 
 
 def largest_cosine(sample: Array, columns: Callable[[Array], Array]) -> float:
@@ -41,10 +50,24 @@ def largest_cosine(sample: Array, columns: Callable[[Array], Array]) -> float:
         return 0.0
     suspects, places = np.unique(pairs, return_inverse=True)
     values = columns(suspects)  # all at once, since a file may have to be read for them
-    twins = (values[:, pair].T.astype(complex) for pair in places.reshape(-1, 2))
-    return max(
-        float(abs(np.vdot(a, b)) / (np.linalg.norm(a) * np.linalg.norm(b) or 1)) for a, b in twins
-    )
+    return max(_cosine(*values[:, pair].T) for pair in places.reshape(-1, 2))
+
+
+def probed_cosine(A: Operator) -> float:
+    """As `largest_cosine`, from a few products. Twins stay twins in any random projection."""
+    from scipy.spatial import KDTree
+
+    if A.shape[1] > _MOST_TO_SEARCH:
+        return 0.0
+    probes = normal(probe_generator(), (_PROJECTIONS, *grid(A.output_shape)), A.dtype)
+    points = A.adjoint(probes).reshape(_PROJECTIONS, -1).T.astype(np.result_type(A.dtype, float))
+    seen = np.flatnonzero(points.any(axis=1))
+    points = points[seen] / np.linalg.norm(points[seen], axis=1, keepdims=True)
+    points = (points * np.sign(points.sum(axis=1, keepdims=True)).conj()).real
+    distances, others = KDTree(points).query(points, [2], distance_upper_bound=_NEAR)
+    closest = [k for k in np.argsort(distances[:, 0])[:3] if distances[k, 0] < _NEAR]
+    pairs = [np.sort(seen[[k, others[k, 0]]]) for k in closest]
+    return max((_cosine(*A.entries(slice(None), pair).T) for pair in pairs), default=0.0)
 
 
 class Sampled(Operator):
@@ -57,7 +80,9 @@ class Sampled(Operator):
 
     @cached_property
     def _largest_cosine(self) -> float:
-        return largest_cosine(self._sample, lambda columns: self.entries(slice(None), columns))
+        found = largest_cosine(self._sample, lambda columns: self.entries(slice(None), columns))
+        # Skewed columns, such as rare variants, agree in sign by the hundred and hide true twins.
+        return max(found, probed_cosine(self)) if 0 < found < 0.99 else found
 
     @cached_property
     def _terms(self) -> float:

@@ -1,0 +1,1 @@
+"""What a result works out from its messages and draws, when asked."""

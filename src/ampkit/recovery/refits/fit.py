@@ -1,0 +1,41 @@
+"""A finished call, which a refit may replace."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ampkit.compute.tree import evolve
+from ampkit.recovery.call import Call
+from ampkit.results import Result
+from ampkit.solvers.interface import Outcome
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A call in the user's terms, and what came of it."""
+
+    call: Call
+    covariates: Any
+    result: Result
+    outcome: Outcome
+
+
+type Solve = Callable[[Call, Any], Fit]
+
+
+def each(models: Any) -> tuple[Any, ...]:
+    return models if isinstance(models, tuple) else (models,)
+
+
+def like(models: Any, new: list[Any]) -> Any:
+    return tuple(new) if isinstance(models, tuple) else new[0]
+
+
+def is_as_settled(new: Fit, old: Fit) -> bool:
+    return bool(np.sum(new.result.converged) >= max(np.sum(old.result.converged), 1))
+
+
+def noted(fit: Fit, why: str, **changes: Any) -> Fit:
+    return replace(fit, result=evolve(fit.result, reason=f"{fit.result.reason}; {why}", **changes))

@@ -1,0 +1,91 @@
+"""Columns in their own units, for which the entries of x are not alike."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ampkit import priors
+from ampkit.compute import elementwise as ew
+from ampkit.compute.types import Array
+from ampkit.operators import Operator
+from ampkit.operators.matrices.forming import can_be_formed, formed
+from ampkit.recovery.refits.fit import Fit, Solve, each, is_as_settled, like, noted
+from ampkit.results import Result, map_signals
+from ampkit.solvers.sampling.neighbours import squared_norms
+
+_UNEVEN = 100  # squared norms of columns, the largest over the smallest
+_FAIR, _STRONG = 3.0, 12.0  # evidence, in nats
+
+
+def _evidence(r: Array, noise: Array) -> float:
+    """That of the best spike and slab for the messages r = x + N(0, noise)."""
+    squares, half = ew.abs2(r), ew.half_dimension(r)
+    slabs = np.geomspace(noise.min(), max(squares.max(), noise.min()), 24)[:, None]
+    gains = half * (squares / noise * slabs / (slabs + noise) - np.log1p(slabs / noise))
+    # A few entries may be of any size, or one outlier would decide.
+    wild = np.logaddexp.reduce(gains, axis=0) - np.log(len(slabs))
+    gains = np.logaddexp(gains + np.log(0.95), wild + np.log(0.05))
+    shares = np.geomspace(0.5 / len(r), 0.999, 6)[:, None, None]
+    return float(np.logaddexp(np.log1p(-shares), np.log(shares) + gains).sum(axis=2).max())
+
+
+def _favour_own_units(result: Result, norms: Array) -> float:
+    """The log-odds that the entries are alike once multiplied by their columns' norms."""
+    step = 1 + norms.size // 1024
+    r, noise = (
+        np.asarray(v, np.result_type(v, float)).reshape(norms.size, -1)[::step, :8]
+        for v in (result.debiased, result.debiased_var)
+    )
+    odds, norms = 0.0, norms.ravel()[::step]
+    for own, var in zip(r.T, noise.T, strict=True):
+        if np.any(seen := var > 0):
+            own, var, sizes = own[seen], var[seen], norms[seen]
+            odds += _evidence(own * sizes, var * sizes**2) - _evidence(own, var)
+    return odds
+
+
+def _column_norms(A: Operator) -> Array | None:
+    """Over their mean, and 1 for a column of zeros. None if they are much alike."""
+    if np.size(rough := A.gather(1.0)) == 1 or np.max(rough) < 0.3 * _UNEVEN * np.min(rough):
+        return None
+    if not can_be_formed(A):
+        return None
+    squares = squared_norms(formed(A)).astype(float)
+    squares = np.where(squares > 0, squares, squares.mean())
+    if squares.max() < _UNEVEN * squares.min():
+        return None
+    return np.sqrt(squares / squares.mean()).reshape(A.input_shape)
+
+
+def _per_entry(prior: Any, factors: Array) -> Any:
+    """The default prior, as that of factors * x."""
+    weights, means, variances = map(np.array, zip(*prior.components(), strict=True))
+    scaled = (means * factors[..., None], variances * factors[..., None] ** 2)
+    return priors.GaussianMixture(weights / weights.sum(), *scaled, complex=prior.is_complex)
+
+
+def in_own_units(fit: Fit, solve: Solve) -> Fit:
+    """With the prior on each entry times its column's norm, if that has more evidence."""
+    call, A = fit.call, fit.call.A
+    if (norms := _column_norms(A)) is None or _favour_own_units(fit.result, norms) < -_FAIR:
+        return fit
+    factors = (1 / norms).astype(np.finfo(A.dtype).dtype)
+
+    def outward(values: Array, degree: int) -> Array:
+        own = factors.reshape(factors.shape + (1,) * (values.ndim - factors.ndim))
+        return (values * own**degree).astype(values.dtype)  # type: ignore[no-any-return]
+
+    new = solve(replace(call, A=A._times_diagonal(factors)), fit.covariates)
+    result = map_signals(new.result, outward)
+    # Only this fit's messages can judge, since the first may have missed the weak columns.
+    # A wrong yes would fit weak columns to noise, so it takes strong evidence or a far better fit.
+    noises = [sum(c.var for c in each(one.channel)) for one in (result, fit.result)]
+    needed = 0 if noises[0] < 0.5 * noises[1] else _STRONG
+    if not is_as_settled(new, fit) or _favour_own_units(result, norms) < needed:
+        return fit
+    fitted = like(result.prior, [_per_entry(prior, factors) for prior in each(result.prior)])
+    mse = result.var.reshape(A.shape[1], -1).mean(axis=0, dtype=float)
+    why = "the columns have their own units, so the prior is scaled to them"
+    changes = {"prior": fitted, "predicted_mse": mse if np.ndim(result.status) else mse.item()}
+    return noted(replace(fit, result=result, outcome=new.outcome), why, **changes)
