@@ -114,8 +114,8 @@ def recover(
         the others.
     tol
         Stop when more iterations would change the error by less than this fraction or, on
-        noiseless data, when the relative error is below tol**2 (or nearer tol**4, if Gaussian
-        noise is learned). With 0, run all max_iter
+        noiseless data, when the relative error is below tol**2 (or nearer tol**4, where a
+        few large entries could hide others). With 0, run all max_iter
         iterations and return the last.
     callback
         Called with an `Iterate` at the start and after each iteration.

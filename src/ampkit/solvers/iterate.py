@@ -6,7 +6,7 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import interleave, take
-from ampkit.compute.types import Array
+from ampkit.compute.types import Array, Operand
 from ampkit.priors import Entrywise
 from ampkit.solvers.interface import Observer, Outcome, Solver
 from ampkit.solvers.policy import Policy
@@ -15,7 +15,16 @@ from ampkit.solvers.state import Estimate, rounding_error
 from ampkit.solvers.status import Status
 
 _NEARLY_BEST = 1.2  # times the least residual: a later iterate within this is preferred
+_FEW = 16  # entries
 _PATIENCE = 5  # iterations without gain, once the error is below its target
+
+
+def _is_spread(x: Array) -> Operand:
+    """Whether its size comes from many entries that differ, and not from a few or an offset."""
+    squares = ew.abs2(x) / ew.average(ew.abs2(x))
+    entries, level = x[0].size / ew.average(squares * squares), ew.abs2(ew.average(x))
+    entries, level = per_problem(entries, level / ew.average(ew.abs2(x)))
+    return (entries > _FEW) & (level < 0.99)
 
 
 def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None = None) -> Outcome:
@@ -36,7 +45,7 @@ def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None
     noisy = (noise > 0) & (not solver.learned.noise)
     relative = np.where(noisy, rounding, max(0.25 * tol**4, 20 * rounding))[()]
     target = (relative, 10 * rounding * mse)  # the second is for a signal that is zero
-    # What looks like faint noise may be entries far below the largest, so then the run goes on for
+    # What looks like faint noise may be entries far below a few large ones. Then the run goes on for
     # as long as it gains.
     may_hide = solver.learned.noise and estimate.channel.is_linear
     deeper = (
@@ -61,6 +70,7 @@ def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None
             if deeper and ew.any_nonzero(solved):
                 done = solved & ((progress.stalled > _PATIENCE) | (iteration == policy.max_iter))
                 done = done | progress.solved(deeper, target[1], gain)
+                done = done | (solved & _is_spread(estimate.signal.x))
             finished = (done | progress.settled(tol, rounding)) & ~progress.diverged & (tol > 0)
         finished, diverged = finished & live, progress.diverged & live
         history.append((running, live, progress, damping))

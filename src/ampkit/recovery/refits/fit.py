@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ampkit.compute.tree import evolve
+from ampkit.compute.types import Array
 from ampkit.recovery.call import Call
 from ampkit.results import Result
 from ampkit.solvers.interface import Outcome
@@ -39,3 +40,8 @@ def is_as_settled(new: Fit, old: Fit) -> bool:
 
 def noted(fit: Fit, why: str, **changes: Any) -> Fit:
     return replace(fit, result=evolve(fit.result, reason=f"{fit.result.reason}; {why}", **changes))
+
+
+def with_variance(result: Result, var: Array) -> Result:
+    mse = var.reshape(-1, *np.shape(result.status)).mean(axis=0, dtype=float)
+    return evolve(result, var=var, layer_var=(var,), predicted_mse=mse if mse.ndim else float(mse))

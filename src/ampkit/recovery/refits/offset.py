@@ -8,9 +8,10 @@ import numpy as np
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
-from ampkit.recovery.refits.fit import Fit, Solve, each, is_as_settled, like, noted
-from ampkit.results import map_signals
+from ampkit.recovery.refits.fit import Fit, Solve, each, is_as_settled, like, noted, with_variance
+from ampkit.results import Result, map_signals
 
+_ALIKE = 0.8  # a ratio of noises, or of degrees of freedom
 _FEW = 5  # entries
 _BY_CHANCE = 3e-5  # that an offset of 0 passes the test, on one side
 
@@ -42,6 +43,22 @@ def _shifted(prior: Any, offset: Any) -> Any:
     return evolve(prior, means=tuple(mean + offset for mean in prior.means))
 
 
+def _with_offset(result: Any, inside: Array) -> Result:
+    """The result with its last covariate put back into x."""
+    offset, var = result.covariate_coef[-1], result.covariate_var[-1]
+    shifts = [0, (offset * inside).astype(result.x.dtype), (var * inside).astype(result.var.dtype)]
+    result = map_signals(result, lambda values, degree: values + shifts[degree])
+    priors = list(map(_shifted, each(result.prior), np.ravel(offset).tolist()))
+    rest = {name: getattr(result, name)[:-1] for name in ("covariate_coef", "covariate_var")}
+    rest = {name: values if len(values) else None for name, values in rest.items()}
+    return with_variance(evolve(result, prior=like(result.prior, priors), **rest), result.var)
+
+
+def _freedom(result: Result) -> float:
+    """The degrees of freedom that the fit took."""
+    return float(np.sum(np.minimum(result.var / (result.debiased_var + ew.tiny(result.var)), 1)))
+
+
 def about_offset(fit: Fit, solve: Solve) -> Fit:
     """As a constant plus the rest, if that constant is clearly not 0.
 
@@ -50,38 +67,33 @@ def about_offset(fit: Fit, solve: Solve) -> Fit:
     """
     from scipy import special
 
-    call, A = fit.call, fit.call.A
-    if fit.result.solver == "gamp" and np.all(fit.result.converged):  # its messages are independent
+    call, A, first = fit.call, fit.call.A, fit.result
+    if first.solver == "gamp" and np.all(first.converged):  # its messages are independent
         return fit
     if not call.channel.degree or call.channel.is_symmetric:  # y has lost its size or its sign
         return fit
-    inside = fit.result.debiased_var > 0  # any support
+    inside = first.debiased_var > 0  # any support
     column = np.ravel(A @ inside.reshape(*A.input_shape, -1)[..., 0].astype(A.dtype))
     if ew.abs2(column).mean() < 1e-6 * A.gain or not _hints_at_offset(fit, column):
         return fit
     given = np.empty((A.shape[0], 0)) if fit.covariates is None else np.asarray(fit.covariates)
     columns = np.c_[given.reshape(A.shape[0], -1), column]
     try:
-        new = solve(call, columns.reshape(*A.output_shape, -1))
+        new: Any = solve(call, columns.reshape(*A.output_shape, -1))
     except ValueError:  # the user's covariates already hold it
         return fit
-    result: Any = new.result
-    offset, var = result.covariate_coef[-1], result.covariate_var[-1]
+    offset, var = new.result.covariate_coef[-1], new.result.covariate_var[-1]
     least = special.stdtrit(max(A.shape[0] - columns.shape[1] - 1, 1), _BY_CHANCE) ** 2
     if not (is_as_settled(new, fit) and np.all(ew.abs2(offset) > least * var)):
         return fit
-    shifts = [0, (offset * inside).astype(result.x.dtype), (var * inside).astype(result.var.dtype)]
-    result = map_signals(result, lambda values, degree: values + shifts[degree])
-    var = var * inside.mean()
-    rest = [
-        None if not given.size else v[:-1] for v in (result.covariate_coef, result.covariate_var)
-    ]
-    changes = {
-        "prior": like(
-            result.prior, list(map(_shifted, each(result.prior), np.ravel(offset).tolist()))
-        ),
-        "predicted_mse": result.predicted_mse + (var if np.ndim(var) else float(var)),
-        "covariate_coef": rest[0],
-        "covariate_var": rest[1],
-    }
-    return noted(replace(fit, result=result, outcome=new.outcome), "x sits on an offset", **changes)
+    freedoms = _freedom(new.result) + np.size(offset), _freedom(first)
+    result = _with_offset(new.result, inside)
+    new = noted(replace(fit, result=result, outcome=new.outcome), "x sits on an offset")
+    noises = [sum(channel.var for channel in each(one.channel)) for one in (result, first)]
+    is_tie = noises[0] > _ALIKE * noises[1] and freedoms[0] > _ALIKE * freedoms[1]
+    if not (is_tie and np.all(first.converged)):
+        return new  # type: ignore[no-any-return]
+    # Both explain y alike, so the one that is not chosen may yet be right.
+    chosen: Fit = new if freedoms[0] < freedoms[1] else fit
+    var = chosen.result.var + 0.25 * ew.abs2(result.x - first.x)
+    return replace(chosen, result=with_variance(chosen.result, var))

@@ -7,10 +7,11 @@ import numpy as np
 
 from ampkit import priors
 from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
 from ampkit.operators.matrices.forming import can_be_formed, formed
-from ampkit.recovery.refits.fit import Fit, Solve, each, is_as_settled, like, noted
+from ampkit.recovery.refits.fit import Fit, Solve, each, is_as_settled, like, noted, with_variance
 from ampkit.results import Result, map_signals
 from ampkit.solvers.sampling.neighbours import squared_norms
 
@@ -49,7 +50,8 @@ def _column_norms(A: Operator) -> Array | None:
     """Over their mean, and 1 for a column of zeros. None if they are much alike."""
     if np.size(rough := A.gather(1.0)) == 1 or np.max(rough) < 0.3 * _UNEVEN * np.min(rough):
         return None
-    if not can_be_formed(A):
+    # A column that meets few readings has no unit to speak of, and scaled up it would fit noise.
+    if A.is_spiky or not can_be_formed(A):
         return None
     squares = squared_norms(formed(A)).astype(float)
     squares = np.where(squares > 0, squares, squares.mean())
@@ -85,7 +87,6 @@ def in_own_units(fit: Fit, solve: Solve) -> Fit:
     if not is_as_settled(new, fit) or _favour_own_units(result, norms) < needed:
         return fit
     fitted = like(result.prior, [_per_entry(prior, factors) for prior in each(result.prior)])
-    mse = result.var.reshape(A.shape[1], -1).mean(axis=0, dtype=float)
     why = "the columns have their own units, so the prior is scaled to them"
-    changes = {"prior": fitted, "predicted_mse": mse if np.ndim(result.status) else mse.item()}
-    return noted(replace(fit, result=result, outcome=new.outcome), why, **changes)
+    result = with_variance(evolve(result, prior=fitted), result.var)
+    return noted(replace(fit, result=result, outcome=new.outcome), why)

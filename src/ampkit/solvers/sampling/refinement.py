@@ -175,7 +175,8 @@ def with_other_modes(A: Operator, problem: Problem, learned: Learned, outcome: O
         with threads.single_threaded_blas:
             model = _linear_model(A, own, estimate, learned, slabs, near)
             sampled = sample(model)
-        if sampled is not None:
+        # Chains that leave more unexplained than message passing does out of sample are lost.
+        if sampled and not (model.learns_noise and sampled.noise > 3 * outcome.residual[k]):
             new = _estimate(A, own, learned, estimate, model, sampled)
             found[k] = new, _posterior(model, sampled, max(_MOST_KEPT // first.signal.x.size, 32))
             kurtosis[k] = max(kurtosis[k], sampled.kurtosis)
