@@ -9,10 +9,15 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from joblib import Parallel, delayed
 from sklearn.linear_model import LassoCV
 
 import ampkit as ak
 from ampkit.sklearn import AMPRegressor
+from ampkit.solvers.policy import Learned
+from ampkit.solvers.sampling.chain import Chain, LinearModel
+from ampkit.solvers.sampling.neighbours import Neighbours
+from ampkit.solvers.sampling.slabs import slabs_of
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))  # the problems are those of the tests
@@ -39,24 +44,33 @@ def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def least_error(A, x, y):
+    """That of the posterior mean under the true model, by chains that start at the truth."""
+    noise, A = np.mean((A @ x) ** 2) / 1e4, np.asfortranarray(A, float)
+    slabs = slabs_of(ak.priors.BernoulliGaussian(0.1), Learned(frozenset()))
+    model = LinearModel(A, y, len(y), noise, noise, False, slabs, Neighbours(A), x)
+    chain, total = Chain(model, np.random.SeedSequence(0)), np.zeros_like(x)
+    for _ in range(400):
+        chain.redraw_model(0)
+        chain.sweep(x != 0, np.full(len(x), 0.1), 1)
+        total += chain.x
+    return decibels(total / 400, x)
+
+
 def oracle():
-    header("Matrix", "Solver", "Oracle, dB", "Ours, dB", "Gap", "Converged")
+    header("Matrix", "Solver", "Oracle, dB", "Ours, dB", "Gap", "Gap of a long chain", "Converged")
     for name, build in MATRICES.items():
-        errors, fits = [], []
-        for seed in range(20):
-            A, x, y, best = sparse_problem(build, seed)
-            fits.append(ak.recover(A, y))
-            errors.append([decibels(best, x), decibels(fits[-1].x, x)])
-        best, ours = np.median(errors, axis=0)
+        problems = [sparse_problem(build, seed) for seed in range(20)]
+        fits = Parallel(-1)(delayed(ak.recover)(A, y) for A, _, y, _ in problems)
+        best = np.median([decibels(mean, x) for _, x, _, mean in problems])
+        ours = np.median([decibels(fit.x, p[1]) for fit, p in zip(fits, problems, strict=True)])
+        least = ""
+        if ours - best > 2:
+            errors = Parallel(-1)(delayed(least_error)(*problem[:3]) for problem in problems)
+            least = f"{np.median(errors) - best:.1f}"
         solvers = "/".join(sorted({fit.solver for fit in fits}))
-        row(
-            name,
-            solvers,
-            f"{best:.1f}",
-            f"{ours:.1f}",
-            f"{ours - best:.1f}",
-            sum(f.converged for f in fits),
-        )
+        figures = (f"{value:.1f}" for value in (best, ours, ours - best))
+        row(name, solvers, *figures, least, sum(fit.converged for fit in fits))
 
 
 def against_lasso(cases):
@@ -85,7 +99,7 @@ def hard():
 
 
 def honesty():
-    trials = [trial(seed) for seed in range(2000)]
+    trials = Parallel(-1)(delayed(trial)(seed) for seed in range(2000))
     converged, solvable = [t for t in trials if t.fit.converged], [t for t in trials if t.solvable]
     print(f"\n{len(converged)} of {len(trials)} converged;", end=" ")
     print(f"{sum(t.fit.converged for t in solvable)} of the {len(solvable)} solvable ones.")

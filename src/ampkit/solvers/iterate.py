@@ -45,8 +45,8 @@ def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None
     noisy = (noise > 0) & (not solver.learned.noise)
     relative = np.where(noisy, rounding, max(0.25 * tol**4, 20 * rounding))[()]
     target = (relative, 10 * rounding * mse)  # the second is for a signal that is zero
-    # What looks like faint noise may be entries far below a few large ones. Then the run goes on for
-    # as long as it gains.
+    # What looks like faint noise may be entries far below a few large ones. Then the run goes on
+    # for as long as it gains.
     may_hide = solver.learned.noise and estimate.channel.is_linear
     deeper = (
         max(0.25 * tol**8, 20 * rounding)

@@ -15,7 +15,7 @@ from ampkit.recovery.refits.fit import Fit, Solve, each, is_as_settled, like, no
 from ampkit.results import Result, map_signals
 from ampkit.solvers.sampling.neighbours import squared_norms
 
-_UNEVEN = 100  # squared norms of columns, the largest over the smallest
+_UNEVEN = 10  # the largest column's norm over the smallest's
 _FAIR, _STRONG = 3.0, 12.0  # evidence, in nats
 
 
@@ -46,18 +46,21 @@ def _favour_own_units(result: Result, norms: Array) -> float:
     return odds
 
 
-def _column_norms(A: Operator) -> Array | None:
-    """Over their mean, and 1 for a column of zeros. None if they are much alike."""
-    if np.size(rough := A.gather(1.0)) == 1 or np.max(rough) < 0.3 * _UNEVEN * np.min(rough):
-        return None
+def _relative_norms(squares: Array, A: Operator) -> Array:
+    """Over their mean, and 1 for a column of zeros."""
+    squares = np.where(squares > 0, squares, np.mean(squares)).astype(float)
+    return np.sqrt(squares / squares.mean()).reshape(A.input_shape)  # type: ignore[no-any-return]
+
+
+def _may_have_units(fit: Fit) -> bool:
+    """Judged by the norms that are known already, which may be rough."""
+    A = fit.call.A
+    if np.size(squares := A.gather(1.0)) < A.shape[1] or fit.call.channel.is_symmetric:
+        return False
+    norms = _relative_norms(squares, A)
     # A column that meets few readings has no unit to speak of, and scaled up it would fit noise.
-    if A.is_spiky or not can_be_formed(A):
-        return None
-    squares = squared_norms(formed(A)).astype(float)
-    squares = np.where(squares > 0, squares, squares.mean())
-    if squares.max() < _UNEVEN * squares.min():
-        return None
-    return np.sqrt(squares / squares.mean()).reshape(A.input_shape)
+    is_uneven = norms.max() > _UNEVEN * norms.min() and not A.is_spiky
+    return bool(is_uneven and can_be_formed(A) and _favour_own_units(fit.result, norms) > -_FAIR)
 
 
 def _per_entry(prior: Any, factors: Array) -> Any:
@@ -70,8 +73,9 @@ def _per_entry(prior: Any, factors: Array) -> Any:
 def in_own_units(fit: Fit, solve: Solve) -> Fit:
     """With the prior on each entry times its column's norm, if that has more evidence."""
     call, A = fit.call, fit.call.A
-    if (norms := _column_norms(A)) is None or _favour_own_units(fit.result, norms) < -_FAIR:
+    if not _may_have_units(fit):
         return fit
+    norms = _relative_norms(squared_norms(formed(A)), A)
     factors = (1 / norms).astype(np.finfo(A.dtype).dtype)
 
     def outward(values: Array, degree: int) -> Array:
