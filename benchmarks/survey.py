@@ -41,7 +41,7 @@ REASONS = {
     "Classifier": "X is small enough to be copied, and a step's Python matches its pass",
     "^AMPRegressor": "Validating and standardising X take passes of their own, in float64",
     "101 x 211|953 x 1901": "A is in cache, so Python's share of a step dominates",
-    "^Sparse": "GAMP does not settle, so VAMP solves by conjugate gradients: 25 pairs a step",
+    "^Sparse": "A pass of belief propagation costs about five pairs, and learning the rest",
     "^Wavelet": "Conjugate gradients for the image and a simulation: 20 to 30 pairs a step",
     "^Fourier": "A real x under a complex A needs conjugate gradients: 8 pairs a step",
     "^DCT|^Hadamard": "VAMP takes two pairs a step, and the learned prior costs as much as one",
