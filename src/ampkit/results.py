@@ -237,7 +237,8 @@ class Result:
         """Bounds (low, high) that hold each entry's true value with probability `level`.
 
         They come from the posterior's mean and variance. If the prior has point masses, no such
-        interval covers at the stated rate, so they surround `debiased` instead, widened to hold x.
+        interval covers at the stated rate, so they surround `debiased` instead, with the larger of
+        the two variances, and are widened to hold x.
         For a complex signal, the real and imaginary parts of the bounds apply to those of x.
 
         Parameters
@@ -257,7 +258,7 @@ class Result:
             unbiased = noise < 1e4 * power if atoms else False  # and measured at all
             centre, width = (
                 np.where(unbiased, r, x),
-                reach * np.sqrt(np.where(unbiased, noise, var)),
+                reach * np.sqrt(np.maximum(np.where(unbiased, noise, 0), var)),
             )
             if np.iscomplexobj(x):
                 real, imag = (

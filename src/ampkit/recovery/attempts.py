@@ -53,15 +53,11 @@ def _improve(old: Outcome, problems: Array, new: Outcome) -> tuple[Outcome, bool
 
 
 def _after_message_passing(
-    policy: Policy, prepared: Prepared, outcome: Outcome, by_gamp: bool
+    policy: Policy, prepared: Prepared, outcome: Outcome, used: list[str]
 ) -> Outcome:
     """Look for other modes, and test the residuals. GAMP runs only where A mixes x at random."""
-    A, problem, learned, prior = (
-        prepared.operator,
-        prepared.problem,
-        prepared.learned,
-        prepared.call.prior,
-    )
+    A, problem, learned = prepared.operator, prepared.problem, prepared.learned
+    prior, by_gamp = prepared.call.prior, used == ["gamp"]
     # A user who sets the damping or a small budget wants that run.
     if not (policy.retries and isinstance(prior, Entrywise | Structured)):
         return outcome
@@ -70,7 +66,7 @@ def _after_message_passing(
         and isinstance(prior, Entrywise)
         and not (by_gamp or A.has_orthogonal_columns)
     ):
-        outcome = with_other_modes(A, problem, learned, outcome)
+        outcome = with_other_modes(A, problem, learned, outcome, "ep" not in used)
     if not problem.channel.is_linear:
         return outcome
     is_modelled = learned.scale_of(problem.prior.parts[0]) and A.is_shared and not by_gamp
@@ -115,6 +111,6 @@ def carry_out(
             reason += f"; {first.name.upper()} did not converge, {ending}"
             if improved:
                 used = [name] if len(failed) == batch else [*used, name]
-    outcome = _after_message_passing(plan.attempts[-1].policy, prepared, outcome, used == ["gamp"])
+    outcome = _after_message_passing(plan.attempts[-1].policy, prepared, outcome, used)
     reason += "; columns are coherent, so supports were sampled" * bool(outcome.sampled)
     return outcome, "+".join(used), reason

@@ -95,5 +95,6 @@ def about_offset(fit: Fit, solve: Solve) -> Fit:
         return new  # type: ignore[no-any-return]
     # Both explain y alike, so the one that is not chosen may yet be right.
     chosen: Fit = new if freedoms[0] < freedoms[1] else fit
-    var = chosen.result.var + 0.25 * ew.abs2(result.x - first.x)
-    return replace(chosen, result=with_variance(chosen.result, var))
+    doubt = 0.25 * ew.abs2(result.x - first.x)
+    result = evolve(chosen.result, debiased_var=chosen.result.debiased_var + doubt)
+    return replace(chosen, result=with_variance(result, result.var + doubt))

@@ -142,8 +142,13 @@ def _posterior(model: LinearModel, sampled: Sampled, most: int) -> Posterior:
     )
 
 
-def with_other_modes(A: Operator, problem: Problem, learned: Learned, outcome: Outcome) -> Outcome:
-    """The outcome with the sampler's answer for each problem that is sparse on coherent columns."""
+def with_other_modes(
+    A: Operator, problem: Problem, learned: Learned, outcome: Outcome, is_pooled: bool
+) -> Outcome:
+    """The outcome with the sampler's answer for each problem that is sparse on coherent columns.
+
+    `is_pooled` is whether message passing kept one variance for all entries.
+    """
     first = outcome.estimate
     if A.shape[1] - problem.covariates < 2:
         return outcome
@@ -182,6 +187,8 @@ def with_other_modes(A: Operator, problem: Problem, learned: Learned, outcome: O
             kurtosis[k] = max(kurtosis[k], sampled.kurtosis)
             agree = sampled.disagreement < _MOST_DISAGREEMENT
             status[k] = Status.CONVERGED if agree else Status.MULTIMODAL
+        elif is_settled and is_pooled and estimate.prior.is_multimodal:
+            status[k] = Status.MULTIMODAL  # nothing has weighed one column against its neighbours
     parts = [(np.array([k]), estimate) for k, (estimate, _) in found.items()]
     if len(rest := np.setdiff1d(np.arange(problem.batch), list(found))):
         parts.append((rest, take(first, rest) if found else first))
