@@ -41,10 +41,18 @@ def test_bright_sources_hide_nothing(bright):
     assert mse(ak.recover(A, y).x, x) < mse(np.linalg.lstsq(A, y)[0], x)
 
 
-def test_an_offset_that_one_reading_sees():
+def test_a_bright_source_costs_a_wide_problem_nothing():
+    rng = np.random.default_rng(10)
+    A, x, bright = rng.normal(size=(150, 300)), spikes(rng, 300), 1e6 * np.eye(300)[3]
+    y = A @ x + 0.01 * rng.normal(size=150)
+    assert mse(ak.recover(A, y + A @ bright).x, x + bright) < 1.5 * mse(ak.recover(A, y).x, x)
+
+
+@pytest.mark.parametrize("transform", [operators.DCT, operators.Fourier])
+def test_an_offset_that_one_reading_sees(transform):
     rng = np.random.default_rng(1)
-    keep = np.r_[True, rng.random(127) < 0.5]
-    A, x = operators.DCT((128,), keep), 20 + spikes(rng, 128, 0.06)
+    keep = np.r_[True, rng.random(255) < 0.5]
+    A, x = transform((256,), keep).to_dense(), 20 + spikes(rng, 256, 0.06)
     fit = ak.recover(A, A @ x + 0.01 * rng.normal(size=keep.sum()))
     assert mse(fit.x, x) < min(2e-4, 5 * fit.predicted_mse)
     assert fit.covariate_coef is None

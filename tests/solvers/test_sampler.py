@@ -117,6 +117,7 @@ def copies():
 def test_equal_columns_share_an_effect_and_a_credible_set(copies):
     fit = copies[2]
     assert fit.x[:10] == pytest.approx(0.1, rel=0.2)
+    assert np.ptp(fit.x[:10]) == 0
     assert sorted(sorted(each) for each in fit.credible_sets()) == [list(range(10)), [30], [50]]
     draws = fit.sample(50, rng=0)
     assert draws.shape == (50, 60)

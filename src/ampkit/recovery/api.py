@@ -114,7 +114,7 @@ def recover(
         the others.
     tol
         Stop when more iterations would change the error by less than this fraction or, on
-        noiseless data, when the relative error is below tol**2 (or nearer tol**4, where a
+        noiseless data, when the relative error is below tol**2 (or nearer tol**5, where a
         few large entries could hide others). With 0, run all max_iter
         iterations and return the last.
     callback

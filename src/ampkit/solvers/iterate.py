@@ -16,7 +16,7 @@ from ampkit.solvers.status import Status
 
 _NEARLY_BEST = 1.2  # times the least residual: a later iterate within this is preferred
 _FEW = 16  # entries
-_PATIENCE = 5  # iterations without gain, once the error is below its target
+_PATIENCE = 20  # iterations without gain, once the error is below its target
 
 
 def _is_spread(x: Array) -> Operand:
@@ -49,7 +49,7 @@ def iterate(solver: Solver, state: Any, policy: Policy, observe: Observer | None
     # for as long as it gains.
     may_hide = solver.learned.noise and estimate.channel.is_linear
     deeper = (
-        max(0.25 * tol**8, 20 * rounding)
+        max(0.25 * tol**10, 20 * rounding)
         if may_hide and isinstance(estimate.prior, Entrywise)
         else 0
     )

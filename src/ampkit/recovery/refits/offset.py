@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ampkit import channels
 from ampkit.compute import elementwise as ew
 from ampkit.compute.tree import evolve
 from ampkit.compute.types import Array
@@ -54,6 +55,12 @@ def _with_offset(result: Any, inside: Array) -> Result:
     return with_variance(evolve(result, prior=like(result.prior, priors), **rest), result.var)
 
 
+def _whole_noise(channel: Any) -> float:
+    """With any outliers, since an offset that few readings see can pass for those."""
+    gross = channel.outliers * channel.outlier_var if isinstance(channel, channels.Robust) else 0
+    return float(channel.var + gross)
+
+
 def _freedom(result: Result) -> float:
     """The degrees of freedom that the fit took."""
     return float(np.sum(np.minimum(result.var / (result.debiased_var + ew.tiny(result.var)), 1)))
@@ -68,7 +75,9 @@ def about_offset(fit: Fit, solve: Solve) -> Fit:
     from scipy import special
 
     call, A, first = fit.call, fit.call.A, fit.result
-    if first.solver == "gamp" and np.all(first.converged):  # its messages are independent
+    # GAMP learns a mean well, unless few readings see it and they pass for outliers.
+    is_gaussian = not isinstance(call.channel, channels.Robust) and fit.outcome.kurtosis.max() < 3
+    if first.solver == "gamp" and np.all(first.converged) and is_gaussian:
         return fit
     if not call.channel.degree or call.channel.is_symmetric:  # y has lost its size or its sign
         return fit
@@ -89,7 +98,7 @@ def about_offset(fit: Fit, solve: Solve) -> Fit:
     freedoms = _freedom(new.result) + np.size(offset), _freedom(first)
     result = _with_offset(new.result, inside)
     new = noted(replace(fit, result=result, outcome=new.outcome), "x sits on an offset")
-    noises = [sum(channel.var for channel in each(one.channel)) for one in (result, first)]
+    noises = [sum(map(_whole_noise, each(one.channel))) for one in (result, first)]
     is_tie = noises[0] > _ALIKE * noises[1] and freedoms[0] > _ALIKE * freedoms[1]
     if not (is_tie and np.all(first.converged)):
         return new  # type: ignore[no-any-return]

@@ -97,12 +97,10 @@ def _belief(sampled: Sampled, model: LinearModel, prior: Entrywise, like: Belief
     seen = sampled.fields / precisions
     precision = 1 / np.maximum((1 / precisions).mean(axis=0) + seen.var(axis=0), var)
     field = seen.mean(axis=0) * precision
-    # Where the draws cannot tell their mean from the message's, the latter is free of their chance.
-    smooth = np.r_[
-        prior.moments(*(v[None, None, : model.size] for v in (field, precision)))[0].ravel(),
-        x[model.size :],
-    ]
-    x = np.where(ew.abs2(x - smooth) * len(draws) * draws.shape[1] < 9 * var, smooth, x)
+    # Where a column is too weak to show anything, its message is free of the draws' chance.
+    unseen = np.flatnonzero(model.norms[: model.size] * model.scales.largest < sampled.noise)
+    message = (values[None, None, : model.size] for values in (field, precision))
+    x[unseen] = prior.moments(*message)[0].ravel()[unseen]
     parts = (x, var, field, precision)
     kinds = [like.x.dtype, like.x.real.dtype] * 2
     return Belief(*(v.reshape(like.x.shape).astype(k) for v, k in zip(parts, kinds, strict=True)))
@@ -187,7 +185,7 @@ def with_other_modes(
             kurtosis[k] = max(kurtosis[k], sampled.kurtosis)
             agree = sampled.disagreement < _MOST_DISAGREEMENT
             status[k] = Status.CONVERGED if agree else Status.MULTIMODAL
-        elif is_settled and is_pooled and estimate.prior.is_multimodal:
+        elif is_settled and is_pooled and estimate.prior.parts[0].is_multimodal:
             status[k] = Status.MULTIMODAL  # nothing has weighed one column against its neighbours
     parts = [(np.array([k]), estimate) for k, (estimate, _) in found.items()]
     if len(rest := np.setdiff1d(np.arange(problem.batch), list(found))):
