@@ -103,7 +103,6 @@ def echoes(rng, n, d):
     return _band(signal.chirp(t, 1, 1, rng.uniform(4, 10)) * np.hanning(31), d)
 
 
-BANDED = (blur, ricker, decay, echoes)
 _RANDOM = ("correlated", "correlated and uneven", "near twins", "mostly zero", "iid")
 DEVELOPMENT = [blur, ricker, decay, splines, dummy_codes, graph, pools, two_bases, genotypes]
 DEVELOPMENT += [factors, *map(MATRICES.get, _RANDOM)]

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ampkit.compute.tree import evolve
+from ampkit.compute.tree import as_tuple, evolve
 from ampkit.files import saved
 from ampkit.files.descriptions import Described
 from ampkit.results import History, Result, RowResult, StackResult
@@ -29,7 +29,7 @@ def load(path: str | os.PathLike[str]) -> Result:
     priors = tuple(
         evolve(prior, atoms=atoms, power=power) if isinstance(prior, Described) else prior
         for prior, (atoms, power) in zip(
-            saved.as_tuple(stored["prior"]), stored["point_masses"], strict=True
+            as_tuple(stored["prior"]), stored["point_masses"], strict=True
         )
     )
     fields["prior"] = priors if isinstance(stored["prior"], tuple) else priors[0]

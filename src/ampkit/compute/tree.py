@@ -42,6 +42,11 @@ def evolve[T](instance: T, **changes: Any) -> T:
     return copy
 
 
+def as_tuple(models: Any) -> tuple[Any, ...]:
+    """A result's priors or channels, of which it has one unless it is a batch."""
+    return models if isinstance(models, tuple) else (models,)
+
+
 def _is_on_device(value: Any) -> bool:
     return hasattr(value, "__array_function__") and not isinstance(value, np.ndarray)
 

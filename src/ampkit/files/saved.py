@@ -10,6 +10,7 @@ from zipfile import ZipFile, is_zipfile
 import numpy as np
 
 from ampkit.compute import device
+from ampkit.compute.tree import as_tuple
 from ampkit.files import atomic, catalogue, npy
 from ampkit.files.descriptions import Described, build, describe
 from ampkit.priors.atoms import point_masses
@@ -99,10 +100,6 @@ class _Decoder:
 
     def each(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: self(value) for name, value in values.items()}
-
-
-def as_tuple(prior: Any) -> tuple[Any, ...]:
-    return prior if isinstance(prior, tuple) else (prior,)
 
 
 def _on_host(value: Any) -> Any:

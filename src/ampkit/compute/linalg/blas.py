@@ -96,8 +96,10 @@ def whitener(gram: Array, identity: Any = 1.0) -> Array:
     return cast(Array, routine("trtri", gram.dtype)(factor, lower=True, overwrite_c=True)[0])
 
 
-def squared_norms(matrices: Array) -> Array:
-    """Of the columns of one matrix or several."""
+def squared_norms(matrices: Any) -> Array:
+    """Of the columns of one matrix, which may be sparse, or of several."""
+    if not isinstance(matrices, np.ndarray):
+        return cast(Array, abs(matrices).power(2).sum(axis=0))
     if is_complex(matrices):
         return squared_norms(matrices.real) + squared_norms(matrices.imag)
     return cast(Array, np.einsum("...ij,...ij->...j", matrices, matrices))

@@ -8,7 +8,6 @@ from ampkit.compute import elementwise as ew
 from ampkit.compute.process import memory
 from ampkit.compute.process.threads import split
 from ampkit.compute.types import Array
-from ampkit.layout import grid
 from ampkit.operators.base import Operator
 from ampkit.operators.matrices.dense import Dense
 from ampkit.operators.matrices.sparse import Sparse
@@ -28,9 +27,7 @@ def _above_rounding(columns: Array) -> Array:
 def _columns(A: Operator, which: Array) -> Array:
     if isinstance(A, Dense):
         return A.matrix[:, which]
-    units = np.zeros((len(which), A.shape[1]), A.dtype)
-    units[np.arange(len(which)), which] = 1
-    return A.forward(units.reshape(-1, *grid(A.input_shape))).reshape(len(which), -1).T
+    return Operator.entries(A, slice(None), which)  # by products, in the working precision
 
 
 def _formed(A: Operator) -> Any:

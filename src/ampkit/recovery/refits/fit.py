@@ -26,10 +26,6 @@ class Fit:
 type Solve = Callable[[Call, Any], Fit]
 
 
-def each(models: Any) -> tuple[Any, ...]:
-    return models if isinstance(models, tuple) else (models,)
-
-
 def like(models: Any, new: list[Any]) -> Any:
     return tuple(new) if isinstance(models, tuple) else new[0]
 
@@ -38,8 +34,8 @@ def is_as_settled(new: Fit, old: Fit) -> bool:
     return bool(np.sum(new.result.converged) >= max(np.sum(old.result.converged), 1))
 
 
-def noted(fit: Fit, why: str, **changes: Any) -> Fit:
-    return replace(fit, result=evolve(fit.result, reason=f"{fit.result.reason}; {why}", **changes))
+def noted(fit: Fit, why: str) -> Fit:
+    return replace(fit, result=evolve(fit.result, reason=f"{fit.result.reason}; {why}"))
 
 
 def with_variance(result: Result, var: Array) -> Result:

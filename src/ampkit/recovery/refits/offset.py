@@ -7,9 +7,9 @@ import numpy as np
 
 from ampkit import channels
 from ampkit.compute import elementwise as ew
-from ampkit.compute.tree import evolve
+from ampkit.compute.tree import as_tuple, evolve
 from ampkit.compute.types import Array
-from ampkit.recovery.refits.fit import Fit, Solve, each, is_as_settled, like, noted, with_variance
+from ampkit.recovery.refits.fit import Fit, Solve, is_as_settled, like, noted, with_variance
 from ampkit.results import Result, map_signals
 
 _ALIKE = 0.8  # a ratio of noises, or of degrees of freedom
@@ -19,7 +19,7 @@ _BY_CHANCE = 3e-5  # that an offset of 0 passes the test, on one side
 
 def _hints_at_offset(fit: Fit, column: Array) -> bool:
     """Whether the prior found a mean, or a constant x explains nearly as much as the fit."""
-    if any(prior.means[1] and prior.weights[1] > 0.5 for prior in each(fit.result.prior)):
+    if any(prior.means[1] and prior.weights[1] > 0.5 for prior in as_tuple(fit.result.prior)):
         return True
     call, size = fit.call, ew.abs2(column).sum()
     y, z = (np.reshape(v, (column.size, -1)) for v in (call.y, call.A @ fit.result.x))
@@ -33,7 +33,7 @@ def _hints_at_offset(fit: Fit, column: Array) -> bool:
         * np.reshape(call.A.H @ column.reshape(call.A.output_shape), (-1, 1)).conj()
     )
     is_shared = np.abs(parts).sum(axis=0) ** 2 > _FEW * ew.abs2(parts).sum(axis=0)
-    is_sparse = is_shared & [prior.weights[0] > 0.5 for prior in each(fit.result.prior)]
+    is_sparse = is_shared & [prior.weights[0] > 0.5 for prior in as_tuple(fit.result.prior)]
     is_explained = (
         is_sparse & np.ravel(fit.result.converged) & (ew.abs2(y - z).sum(axis=0) < 0.1 * left)
     )
@@ -49,7 +49,7 @@ def _with_offset(result: Any, inside: Array) -> Result:
     offset, var = result.covariate_coef[-1], result.covariate_var[-1]
     shifts = [0, (offset * inside).astype(result.x.dtype), (var * inside).astype(result.var.dtype)]
     result = map_signals(result, lambda values, degree: values + shifts[degree])
-    priors = list(map(_shifted, each(result.prior), np.ravel(offset).tolist()))
+    priors = list(map(_shifted, as_tuple(result.prior), np.ravel(offset).tolist()))
     rest = {name: getattr(result, name)[:-1] for name in ("covariate_coef", "covariate_var")}
     rest = {name: values if len(values) else None for name, values in rest.items()}
     return with_variance(evolve(result, prior=like(result.prior, priors), **rest), result.var)
@@ -72,8 +72,6 @@ def about_offset(fit: Fit, solve: Solve) -> Fit:
     The constant's column is a covariate. A mean in the prior cannot do as well: it would be learned
     from messages that all repeat the same evidence.
     """
-    from scipy import special
-
     call, A, first = fit.call, fit.call.A, fit.result
     # GAMP learns a mean well, unless few readings see it and they pass for outliers.
     is_gaussian = not isinstance(call.channel, channels.Robust) and fit.outcome.kurtosis.max() < 3
@@ -92,13 +90,15 @@ def about_offset(fit: Fit, solve: Solve) -> Fit:
     except ValueError:  # the user's covariates already hold it
         return fit
     offset, var = new.result.covariate_coef[-1], new.result.covariate_var[-1]
+    from scipy import special
+
     least = special.stdtrit(max(A.shape[0] - columns.shape[1] - 1, 1), _BY_CHANCE) ** 2
     if not (is_as_settled(new, fit) and np.all(ew.abs2(offset) > least * var)):
         return fit
     freedoms = _freedom(new.result) + np.size(offset), _freedom(first)
     result = _with_offset(new.result, inside)
     new = noted(replace(fit, result=result, outcome=new.outcome), "x sits on an offset")
-    noises = [sum(map(_whole_noise, each(one.channel))) for one in (result, first)]
+    noises = [sum(map(_whole_noise, as_tuple(one.channel))) for one in (result, first)]
     is_tie = noises[0] > _ALIKE * noises[1] and freedoms[0] > _ALIKE * freedoms[1]
     if not (is_tie and np.all(first.converged)):
         return new  # type: ignore[no-any-return]

@@ -7,8 +7,9 @@ import numpy as np
 from ampkit import channels
 from ampkit.compute import device
 from ampkit.compute import elementwise as ew
+from ampkit.compute.tree import as_tuple
 from ampkit.recovery.call import Call, real_linear
-from ampkit.recovery.refits.fit import Fit, Solve, each, is_as_settled, noted
+from ampkit.recovery.refits.fit import Fit, Solve, is_as_settled, noted
 
 _KURTOSIS_BY_CHANCE = 8  # over the root of the number of readings
 _LEAST_NOISE = 1e-9  # in the solver's units, where y is about 1: any less is rounding
@@ -37,9 +38,9 @@ def _from_first_fit(call: Call, fit: Fit) -> Call:
 
 def _is_better(new: Fit, old: Fit) -> bool:
     """Whether it found outliers in what was taken for noise, and not in the signal."""
-    noise = np.array([channel.var for channel in each(old.result.channel)])
+    noise = np.array([channel.var for channel in as_tuple(old.result.channel)])
     fine, gross = np.array(
-        [(c.var, c.outliers * c.outlier_var) for c in each(new.result.channel)]
+        [(c.var, c.outliers * c.outlier_var) for c in as_tuple(new.result.channel)]
     ).T
     is_in_noise = np.any(gross > 0.5 * fine) and np.all(fine + gross < 5 * noise)
     is_sharper = np.sum(new.result.predicted_mse) < 3 * np.sum(old.result.predicted_mse)

@@ -7,13 +7,13 @@ import numpy as np
 
 from ampkit import priors
 from ampkit.compute import elementwise as ew
-from ampkit.compute.tree import evolve
+from ampkit.compute.linalg.blas import squared_norms
+from ampkit.compute.tree import as_tuple, evolve
 from ampkit.compute.types import Array
 from ampkit.operators import Operator
 from ampkit.operators.matrices.forming import can_be_formed, formed
-from ampkit.recovery.refits.fit import Fit, Solve, each, is_as_settled, like, noted, with_variance
+from ampkit.recovery.refits.fit import Fit, Solve, is_as_settled, like, noted, with_variance
 from ampkit.results import Result, map_signals
-from ampkit.solvers.sampling.neighbours import squared_norms
 
 _UNEVEN = 10  # the largest column's norm over the smallest's
 _FAIR, _STRONG = 3.0, 12.0  # evidence, in nats
@@ -86,11 +86,11 @@ def in_own_units(fit: Fit, solve: Solve) -> Fit:
     result = map_signals(new.result, outward)
     # Only this fit's messages can judge, since the first may have missed the weak columns.
     # A wrong yes would fit weak columns to noise, so it takes strong evidence or a far better fit.
-    noises = [sum(c.var for c in each(one.channel)) for one in (result, fit.result)]
+    noises = [sum(c.var for c in as_tuple(one.channel)) for one in (result, fit.result)]
     needed = 0 if noises[0] < 0.5 * noises[1] else _STRONG
     if not is_as_settled(new, fit) or _favour_own_units(result, norms) < needed:
         return fit
-    fitted = like(result.prior, [_per_entry(prior, factors) for prior in each(result.prior)])
+    fitted = like(result.prior, [_per_entry(prior, factors) for prior in as_tuple(result.prior)])
     why = "the columns have their own units, so the prior is scaled to them"
     result = with_variance(evolve(result, prior=fitted), result.var)
     return noted(replace(fit, result=result, outcome=new.outcome), why)

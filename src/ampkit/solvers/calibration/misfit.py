@@ -34,14 +34,14 @@ def _has_imaginary_part(A: Operator, x: Array, residuals: Array, factors: Operan
 
 def _colouring(A: Operator, residuals: Array) -> Array:
     """For each problem, the factor by which autoregressive noise would raise the error."""
-    from scipy.signal import lfilter
-
     flat = residuals.reshape(len(residuals), -1)
     lagged = ew.inner(flat[:, 1:], flat[:, :-1]).sum(axis=1) / (ew.abs2(flat).sum(axis=1) + 1e-300)
     factors, is_clear = np.ones(len(flat)), lagged > 0.6 * _DEVIATIONS * flat.shape[1] ** -0.5
-    white = (
-        normal(probe_generator(), (4, flat.shape[1]), residuals.dtype) if is_clear.any() else flat
-    )
+    if not is_clear.any():
+        return factors
+    from scipy.signal import lfilter
+
+    white = normal(probe_generator(), (4, flat.shape[1]), residuals.dtype)
     for k in np.flatnonzero(is_clear):
         link = min(lagged[k], _MOST_AUTOCORRELATION)
         noises = (lfilter([(1 - link**2) ** 0.5], [1, -link], white).astype(white.dtype), white)

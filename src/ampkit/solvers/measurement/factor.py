@@ -173,7 +173,7 @@ class MeasurementFactor:
         noise, pace = measured.channel.var + measured.excess, measured.pace
         if reach is None:
             reach = self.method.noise_reach(measured.channel, noise, residuals)
-            if self.learned.noise and reach.down is not reach.up:
+            if self.learned.noise and self.method.can_absorb_noise(measured.channel):
                 reach, residuals, pace = quickened(reach, residuals, noise, pace)
         given = (measured.channel, measured.excess, residuals, reach, measured.observed)
         channel, excess = learn_channel(*given, self.learned, self.is_adaptive)

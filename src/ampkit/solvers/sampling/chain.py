@@ -10,9 +10,10 @@ import numpy as np
 
 from ampkit.compute import elementwise as ew
 from ampkit.compute.jit import compiler
+from ampkit.compute.linalg.blas import squared_norms
 from ampkit.compute.random import probe_generator
 from ampkit.compute.types import Array
-from ampkit.solvers.sampling.neighbours import Neighbours, squared_norms
+from ampkit.solvers.sampling.neighbours import Neighbours
 from ampkit.solvers.sampling.slabs import Scales, Slabs, pick
 
 _MOST_CACHED = 2**19  # inner products of columns
@@ -88,6 +89,7 @@ class Chain:
 
         self.model, self.rng = model, np.random.default_rng(seed)
         self.x, self.on = model.start.astype(model.y.dtype), model.start != 0
+        self._near = model.neighbours.table  # found here, or each thread would find it
         self.residual = model.y - model.matrix @ self.x
         self.slabs, self.noise = model.slabs, model.noise
         self.tally: Array = np.zeros((len(model.slabs.weights), 3))
@@ -129,7 +131,7 @@ class Chain:
 
     def _run(self, favoured: Array, eagerness: Array, sweeps: int, heard: Array) -> None:
         state, unit = (self.x, self.on, self.residual), 1j if ew.is_complex(self.x) else 0.0
-        arrays = (self._columns, self._prior, state, self._work, self.model.neighbours.table)
+        arrays = (self._columns, self._prior, state, self._work, self._near)
         settings = (favoured, eagerness, self.noise, unit, self.rng, sweeps, heard)
         compiler.run(_source(), [(*arrays, *settings)])
 

@@ -1,6 +1,7 @@
 """Run several chains from different temperatures, until they agree."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -72,7 +73,7 @@ class _Ensemble:
             noises.append(chain.noise)
         return np.array(draws), np.mean(tallies, axis=0), float(np.mean(noises))
 
-    @property
+    @cached_property
     def are_slabs_alike(self) -> Array:
         """Those that differ only by their learned variances, and so may trade places."""
         slabs = self.model.slabs

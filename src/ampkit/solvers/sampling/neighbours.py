@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ampkit.compute.linalg.blas import squared_norms
 from ampkit.compute.process.threads import split
 from ampkit.compute.types import Array
 from ampkit.layout import grid
@@ -23,13 +24,6 @@ _LINKED = 0.5  # the cosine at which one column can stand in for another
 
 def _dense(matrix: Any) -> Array:
     return cast(Array, matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
-
-
-def squared_norms(matrix: Any) -> Array:
-    """Of the columns."""
-    if isinstance(matrix, np.ndarray):
-        return cast(Array, np.einsum("ij,ij->j", matrix.conj(), matrix).real)
-    return cast(Array, abs(matrix).power(2).sum(axis=0))
 
 
 def _unit_columns(matrix: Any) -> Any:
